@@ -1,0 +1,1 @@
+"""Pure: the text of `#STAGER` lines becomes a Request."""

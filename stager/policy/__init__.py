@@ -1,0 +1,1 @@
+"""Pure decisions: facts go in, a plan comes out."""
