@@ -1,0 +1,130 @@
+"""From a job's directory to a source. The manifest holds each file under its final name."""
+
+import glob
+import os
+from collections import Counter
+from collections.abc import Iterator
+
+from stager import sources
+from stager.errors import Cause, StagerError
+from stager.model import manifest
+from stager.model.batches import Batcher
+from stager.model.manifest import CONTENT, Item
+from stager.model.orders import Collect, Collected, Commit, Contents, Copied, Finish, Measure, Probe, Write
+from stager.model.paths import ancestors
+from stager.model.request import Output
+from stager.model.usage import Usage
+from stager.mover.spool import Sorter
+from stager.sources.contract import Tracker
+from stager.sources.posix.walk import Walker
+from stager.system import durable, identity
+from stager.tiers import directories
+from stager.tiers.layout import Layout
+
+_NEW_DIRECTORIES = ".new-directories"
+
+
+def probe(order: Probe) -> bool:
+    source = sources.connect(order.endpoint)
+    mounted = source.check_up()
+    for output in order.outputs:
+        source.probe(output)
+    return mounted
+
+
+def _input_links(directory: str, attempt_inputs: dict[str, str]) -> set[str]:
+    """The names that still are links to inputs. A job may have put a file of its own there."""
+    return {
+        name
+        for name, target in attempt_inputs.items()
+        if os.path.islink(path := os.path.join(directory, name)) and os.readlink(path) == target
+    }
+
+
+def _matches(directory: str, output: Output, inputs: set[str]) -> list[str]:
+    if output.glob:
+        found = glob.glob(output.path, root_dir=directory)
+        return sorted(path for path in found if inputs.isdisjoint(ancestors(path)))
+    try:
+        os.lstat(os.path.join(directory, output.path))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [output.path]
+
+
+def collect(order: Collect) -> Collected:
+    output = order.output
+    directory = Layout(order.tier).checked().work(order.attempt)
+    sorter = Sorter(order.manifest, output.path or "STAGER_DIR")
+    source = sources.connect(order.endpoint)
+    source.check_up()
+    inputs = _input_links(directory, order.inputs)
+    matches = _matches(directory, output, inputs)
+    if not matches and not output.optional:
+        raise StagerError(Cause.NOT_FOUND, f"the job left no {output.path} in STAGER_DIR")
+    for name, count in Counter(map(os.path.basename, matches)).items():
+        if count > 1:
+            raise StagerError(Cause.CONFLICT, f"{output.path} matches {count} files named {name}")
+
+    destination = source.probe(output)
+    real_directory = os.path.realpath(directory)
+    skip = {os.fsencode(os.path.join(real_directory, name)) for name in inputs}
+    walker = Walker(sorter.add, order.endpoint.readable, skip, keep_links=order.rescue)
+    roots = []
+    for path in matches:
+        final = os.path.join(destination, os.path.basename(path)) if output.into and path else destination
+        roots.append((walker.resolve(os.fsencode(os.path.join(directory, path))), os.fsencode(final)))
+    walker.walk(roots)
+
+    identity.be_service()
+    totals = manifest.Totals()
+    durable.write_file(order.manifest, (line for line in sorter.lines() if totals.add(line)))
+    batcher = Batcher(totals.content)
+    with open(order.manifest, "rb") as lines:
+
+        def items() -> Iterator[Item]:
+            for line in lines:
+                item = manifest.parse_item(line)
+                batcher.add(len(line), item.size)
+                yield item
+
+        made = source.make_way(items(), replace=not order.rescue)
+    identity.be_service()
+    durable.write_file(order.manifest + _NEW_DIRECTORIES, map(manifest.format_item, made))
+    return Collected(batcher.spans(), totals.content)
+
+
+def _batch(order: Write | Commit) -> list[Item]:
+    return [manifest.parse_item(line) for line in manifest.read_span(order.manifest, order.batch)]
+
+
+def write(order: Write, tracker: Tracker) -> Copied:
+    tracker.threads = order.threads
+    items = _batch(order)
+    sources.connect(order.endpoint).write(items, order.token, tracker)
+    tracker.raise_first()
+    sizes = [item.size for item in items if item.kind in CONTENT]
+    return Copied(Usage(sum(sizes), len(sizes)), tracker.threads)
+
+
+def commit(order: Commit) -> None:
+    sources.connect(order.endpoint).commit(_batch(order), order.token)
+
+
+def finish(order: Finish) -> None:
+    source = sources.connect(order.endpoint)
+    if not os.path.exists(order.manifest + _NEW_DIRECTORIES):
+        return
+    with open(order.manifest, "rb") as lines, open(order.manifest + _NEW_DIRECTORIES, "rb") as made:
+        source.check_up()
+        if order.sweep:
+            source.sweep(map(manifest.parse_item, lines), order.sweep)
+        source.finish([manifest.parse_item(line) for line in made])
+
+
+def measure(order: Measure) -> Contents:
+    directory = Layout(order.tier).work(order.attempt.id)
+    with identity.as_user():
+        inputs = _input_links(directory, order.attempt.input_links)
+        delivered = [path for output in order.delivered for path in _matches(directory, output, inputs)]
+    return directories.measure(order.tier, order.attempt, delivered)

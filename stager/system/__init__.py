@@ -1,0 +1,1 @@
+"""What the mover needs from Linux: identities, mounts, ACLs, durable writes and threads."""
