@@ -1,0 +1,45 @@
+"""The one place that decides whether to try again."""
+
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from tenacity import AsyncRetrying, retry_if_exception, wait_exponential
+
+from stager.errors import Cause, StagerError
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+_TRIES = {Cause.CHANGED: 4, Cause.IO: 4, Cause.DAMAGED: 4, Cause.INTERRUPTED: 10}
+"""An outage is waited out, however long it lasts."""
+
+
+async def persist(
+    work: Callable[[], Awaitable[T]],
+    tell: Callable[[StagerError], None] | None = None,
+    only_lost: bool = False,
+) -> T:
+    """Repeat the work after transient failures, or with `only_lost` after lost leases alone."""
+    failures: Counter[Cause] = Counter()
+
+    def worth_another_try(error: BaseException) -> bool:
+        if not isinstance(error, StagerError) or not error.transient:
+            return False
+        if only_lost and error.cause is not Cause.INTERRUPTED:
+            return False
+        failures[error.cause] += 1
+        if failures[error.cause] == _TRIES.get(error.cause):
+            return False
+        log.warning("trying again after %s", error)
+        if tell:
+            tell(error)
+        return True
+
+    async def once() -> T:
+        return await work()
+
+    retrying = AsyncRetrying(retry=retry_if_exception(worth_another_try), wait=wait_exponential(0.2, max=10))
+    return await retrying(once)
