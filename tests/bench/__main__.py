@@ -1,0 +1,183 @@
+import argparse
+import os
+import pwd
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import ExitStack, contextmanager, nullcontext
+from pathlib import Path
+
+from stager.sandbox import Sandbox
+from tests.bench import inputs
+from tests.bench.memory import warm_memory
+from tests.bench.peers import PEERS
+from tests.rigs import mounts, processes
+
+STAGER = Path(sys.executable).with_name("stager")
+GIVE_UP_FACTOR = 1.5
+
+
+class Bench:
+    def __init__(self, top, stack):
+        self.top = top
+        self.data = stack.enter_context(mounts.tmpfs(top / "data", "size=50%,nr_inodes=0"))
+        self.target = stack.enter_context(mounts.tmpfs(top / "target", "size=50%,nr_inodes=0"))
+        self.slowfs = mounts.build_slowfs(top)
+        self.peak_mb = 0
+        (top / "policy.yaml").write_text(
+            f"sources: {{all: {{path: {top}}}}}\ntiers: {{memory: {{path: {self.target}/tier, capacity: 1T}}}}\n"
+        )
+        self.sandbox = Sandbox(top / "sandbox")
+        self.sandbox.up(top / "policy.yaml")
+        stack.callback(self.sandbox.down)
+        self.environment = os.environ | self.sandbox.environment()
+
+    @contextmanager
+    def source(self, kind, name):
+        """Mounted afresh for each run, so that nobody finds attributes cached."""
+        with mounts.slowfs(self.slowfs, self.data, self.top / "slow") if kind == "slow" else nullcontext():
+            yield self.top / ("slow" if kind == "slow" else "data") / name
+
+    def stager(self, *arguments):
+        nobody = pwd.getpwnam("nobody")
+        user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []} if "evict" not in arguments else {}
+        done = subprocess.run([STAGER, *arguments], env=self.environment, capture_output=True, cwd="/", **user)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    @contextmanager
+    def watching_memory(self):
+        stop = threading.Event()
+        worker, serve = self.sandbox.daemon("worker").pid, self.sandbox.daemon("serve").pid
+
+        def watch():
+            while not stop.wait(0.02):
+                self.peak_mb = max(self.peak_mb, processes.peak_memory_mb([worker, serve, *processes.movers(worker)]))
+
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        yield
+        stop.set()
+        watcher.join()
+
+    def time_stager(self, kind, name, first):
+        with self.source(kind, name) as source:
+            with self.watching_memory() if first else nullcontext():
+                began = time.monotonic()
+                done = self.stager("prefetch", source)
+                seconds = time.monotonic() - began
+            assert b"miss:" in done.stderr, done.stderr
+            inputs.verify(self.data / name, Path(os.fsdecode(done.stdout.strip())), every_byte=first)
+            self.stager("cache", "unpin", source)
+            self.stager("cache", "evict", source)
+        return seconds
+
+    def time_peer(self, kind, name, command, limit_s=None):
+        """None if it was stopped at the limit."""
+        copy, work = self.target / "copy", self.target / "work"
+        copy.mkdir()
+        work.mkdir()
+        with self.source(kind, name) as source:
+            variables = os.environ | {"FROM": str(source), "TO": str(copy), "WORK": str(work)}
+            began = time.monotonic()
+            with open(self.top / "peer.log", "w") as log:
+                process = subprocess.Popen(
+                    ["bash", "-o", "pipefail", "-c", command], env=variables, stdout=log, stderr=log, process_group=0
+                )
+            timer = threading.Timer(limit_s or 3600, kill_tree, [process.pid])
+            timer.start()
+            code = process.wait()
+            seconds = time.monotonic() - began
+            timer.cancel()
+            timer.join()
+        assert code in (0, -signal.SIGKILL), (self.top / "peer.log").read_text()
+        if code == 0:
+            inputs.verify(self.data / name, copy, every_byte=False)
+        shutil.rmtree(copy)
+        shutil.rmtree(work)
+        return seconds if code == 0 else None
+
+    def best_settings(self, kind, name):
+        """One trial of each setting. It is stopped once it is well behind the best of its class."""
+        best, fastest = {}, {}
+        for peer in PEERS:
+            for setting in getattr(peer, kind):
+                command = peer.command.format(*setting)
+                limit_s = peer.checksums in fastest and GIVE_UP_FACTOR * fastest[peer.checksums]
+                seconds = self.time_peer(kind, name, command, limit_s)
+                say(f"  trial, {peer.name} {setting}: " + (f"{seconds:.2f} s" if seconds else f"over {limit_s:.2f} s"))
+                if seconds:
+                    best[peer] = min(best.get(peer, (seconds, command)), (seconds, command))
+                    fastest[peer.checksums] = min(fastest.get(peer.checksums, seconds), seconds)
+        return {p: command for p, (seconds, command) in best.items() if seconds < 1.25 * fastest[p.checksums]}
+
+    def row(self, kind, name, runs, with_peers):
+        say(f"{kind}, {name}")
+        self.time_stager(kind, name, first=True)
+        commands = self.best_settings(kind, name) if with_peers else {}
+        ours, theirs = [], {peer: [] for peer in commands}
+        for _ in range(runs):
+            ours.append(self.time_stager(kind, name, first=False))
+            for peer, command in commands.items():
+                theirs[peer].append(self.time_peer(kind, name, command))
+        cells = [f"{kind}, {name}", spread(ours)]
+        for checksums in (True, False) if with_peers else ():
+            peer = min((p for p in theirs if p.checksums == checksums), key=lambda p: statistics.median(theirs[p]))
+            ratio = statistics.median(theirs[peer]) / statistics.median(ours)
+            cells += [f"{spread(theirs[peer])} {peer.name}", f"{ratio:.2f}x"]
+        say(" | ".join(cells))
+        return cells
+
+
+def kill_tree(pid):
+    """fpsync gives its children process groups of their own."""
+    try:
+        os.kill(pid, signal.SIGSTOP)
+        for child in processes.children(pid):
+            kill_tree(child)
+        os.kill(pid, signal.SIGKILL)
+    except ProcessLookupError:
+        pass
+
+
+def spread(seconds):
+    return f"{statistics.median(seconds):.2f} ({min(seconds):.2f}-{max(seconds):.2f})"
+
+
+def say(text):
+    print(text, file=sys.stderr, flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="deploy/bench", description="Time stager prefetch beside tuned copiers.")
+    parser.add_argument("--inputs", nargs="+", choices=inputs.SIZES, default=list(inputs.SIZES))
+    parser.add_argument("--sources", nargs="+", choices=("slow", "local"), default=["slow", "local"])
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--scale", type=float, default=1, help="shrink the inputs by this factor")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--no-peers", action="store_true")
+    options = parser.parse_args()
+    os.umask(0o022)
+    rows = []
+    with tempfile.TemporaryDirectory(prefix="stager-bench.", dir="/var/tmp") as top, ExitStack() as stack:
+        os.chmod(top, 0o755)
+        bench = Bench(Path(top), stack)
+        for name in options.inputs:
+            size_bytes = inputs.create(name, bench.data / name, options.seed, options.scale)
+            with warm_memory(size_bytes * 5 // 4 + 1024**3):
+                rows += [bench.row(kind, name, options.runs, not options.no_peers) for kind in options.sources]
+            shutil.rmtree(bench.data / name)
+    header = ["Source, input", "Stager", "Fastest that checksums", "Ratio", "Fastest that does not", "Ratio"]
+    header = header[: len(rows[0])]
+    for cells in (header, ["---"] * len(header), *sorted(rows, key=lambda row: row[0].startswith("local"))):
+        print("| " + " | ".join(cells) + " |")
+    print(f"\nSeconds: median (range) of {options.runs} runs. Stager's largest process: {bench.peak_mb:.0f} MB.")
+
+
+if __name__ == "__main__":
+    main()

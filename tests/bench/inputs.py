@@ -1,0 +1,48 @@
+"""The trees that are copied."""
+
+import filecmp
+import os
+import random
+
+KB, MB = 1000, 1000**2
+
+SIZES = {
+    "small": lambda rng: [rng.randint(50 * KB, 150 * KB) for _ in range(40_000)],
+    "large": lambda rng: [2 * 1024**3] * 2,
+    "mixed": lambda rng: [100 * KB] * 6000 + [rng.randint(7 * MB, 10 * MB) for _ in range(450)],
+    "tiny": lambda rng: [rng.randint(1 * KB, 8 * KB) for _ in range(100_000)],
+    "skewed": lambda rng: [min(int(rng.lognormvariate(10, 2.6)), 1000 * MB) for _ in range(6000)],
+}
+
+
+def create(name, root, seed, scale):
+    """Write the input, 200 files to a directory, and return its size in bytes."""
+    rng = random.Random(seed)
+    sizes = SIZES[name](rng)
+    rng.shuffle(sizes)
+    sizes = sizes[: round(len(sizes) * scale)] if len(sizes) > 100 else [int(size * scale) for size in sizes]
+    noise = memoryview(rng.randbytes(32 * MB))
+    for number, size in enumerate(sizes):
+        directory = root / f"part{number // 2000}" / f"shard{number // 200}"
+        directory.mkdir(parents=True, exist_ok=True)
+        with open(directory / f"sample{number}.bin", "wb") as file:
+            while size:
+                start = rng.randrange(16 * MB)
+                size -= file.write(noise[start : start + min(size, 16 * MB)])
+    return sum(sizes)
+
+
+def _sizes(root):
+    return {
+        os.path.relpath(path := os.path.join(directory, name), root): os.path.getsize(path)
+        for directory, _, names in os.walk(root)
+        for name in names
+    }
+
+
+def verify(source, copy, every_byte):
+    sizes = _sizes(source)
+    assert _sizes(copy) == sizes, f"{copy} differs from {source} in names or sizes"
+    if every_byte:
+        filecmp.clear_cache()
+        assert all(filecmp.cmp(source / name, copy / name, shallow=False) for name in sizes), f"{copy} differs"
