@@ -23,6 +23,7 @@ def _load(path: Path) -> "Config":
     from stager.config.service import Config
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("stager").setLevel(logging.DEBUG if os.environ.get("STAGER_DEBUG") else logging.INFO)
     return Config.load(path)
 
 

@@ -1,6 +1,7 @@
 """Giving orders to workers, and noticing when one is lost."""
 
 import asyncio
+import logging
 import os
 import time
 from collections import Counter, defaultdict
@@ -22,6 +23,8 @@ from stager.state.tasks import HELLO_EVERY_S, LEASE_S, Hello, ServiceEnd
 
 R = TypeVar("R")
 Lane = tuple[type, tuple[str, ...]]
+
+log = logging.getLogger(__name__)
 
 _SILENT_S = 4 * HELLO_EVERY_S
 _LIGHT_ORDERS_PER_SLOT = 4
@@ -87,11 +90,13 @@ class Dispatcher:
             while not (worker := self._least_busy(lane)):
                 await self._freed.wait()
             self._busy[worker, lane] += 1
+        began = time.monotonic()
         try:
             report = await self._lease(Task(cast(AnyOrder, order), user), worker, progress or Progress())
         finally:
             self._busy[worker, lane] -= 1
             self._freed.ring()
+        log.debug("%s on %s took %.3f s", type(order).__name__, worker, time.monotonic() - began)
         if report is None:
             raise StagerError(Cause.INTERRUPTED, f"worker {worker} stopped answering")
         if report.failure:

@@ -24,7 +24,9 @@ def main(service: User) -> None:
     killed: list[int] = []
     poller = select.poll()
     poller.register(control, select.POLLIN)
+    # A mover is short-lived, and its threads give up the GIL at every system call by themselves.
     gc.disable()
+    sys.setswitchinterval(0.1)
     while True:
         for descriptor, _ in poller.poll(100 if killed else None):
             if descriptor in leashes:

@@ -23,7 +23,7 @@ DAEMONS = ("munged", "redis", "serve", "worker", "slurmctld", *files.NODES)
 _PACKAGES = "slurmctld slurmd slurm-client munge lua-posix redis-server"
 _PROGRAMS = ("slurmctld", "slurmd", "sinfo", "munged", "redis-server")
 _LONGEST_DIRECTORY = 107 - len("/slurm/n1/n1_4294967295.4294967295")
-_PASSED_ON = ("LANG", "TZ", "PYTHONPATH", "LD_LIBRARY_PATH", "LUA_PATH", "LUA_CPATH")
+_PASSED_ON = ("LANG", "TZ", "STAGER_DEBUG", "PYTHONPATH", "LD_LIBRARY_PATH", "LUA_PATH", "LUA_CPATH")
 
 
 def _loopback_address() -> str | None:

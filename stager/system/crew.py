@@ -1,11 +1,14 @@
 """Threads matched to the storage: one where it is fast, dozens where they would only wait."""
 
 import os
+import random
+import socket
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -13,6 +16,33 @@ T = TypeVar("T")
 MOST_THREADS = 64
 _BUSY_CORES = 0.7
 _FIRST_LOOK_S, _LAST_LOOK_S = 0.015, 0.5
+
+
+_choosing = threading.Lock()
+
+
+@cache
+def _own_core() -> tuple[int, socket.socket]:
+    """A core that no other mover has taken, if there is one. The socket's name is the claim."""
+    cores = list(os.sched_getaffinity(0))
+    random.shuffle(cores)
+    claim = socket.socket(socket.AF_UNIX)
+    for core in cores:
+        with suppress(OSError):
+            claim.bind(f"\0stager-core-{core}")
+            break
+    return core, claim
+
+
+def _huddle() -> None:
+    """Put this thread on the process's one core, where it runs until it blocks.
+
+    Threads that are spread over cores pass the GIL back and forth at every system call, and each
+    pass is a wake-up. That doubles the cost of a small file.
+    """
+    with _choosing, suppress(OSError):
+        os.sched_setaffinity(0, [_own_core()[0]])
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 class Crew(Generic[T]):
@@ -47,8 +77,8 @@ class Crew(Generic[T]):
         while not self._idle.wait(pause):
             if self._items and self.threads < MOST_THREADS:
                 # Time spent queueing for a core counts as busy: threads are no cure for that.
-                wanted = time.process_time() - used + self._newly_queued_s()
-                if wanted < _BUSY_CORES * (time.monotonic() - began):
+                busy, cpu = _BUSY_CORES * (time.monotonic() - began), time.process_time() - used
+                if cpu < busy and cpu + self._newly_queued_s() < busy * self.threads:
                     self.threads = min(self.threads * 4, MOST_THREADS)
                     self._hire()
                     pause = _FIRST_LOOK_S / 2
@@ -65,8 +95,12 @@ class Crew(Generic[T]):
 
     def _serve(self) -> None:
         self._queued_s[threading.get_native_id()] = 0
+        alone = True
         try:
             while self._error is None:
+                if alone and self.threads > 1:
+                    alone = False
+                    _huddle()
                 try:
                     item = self._items.popleft()
                 except IndexError:

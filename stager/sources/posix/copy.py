@@ -1,6 +1,7 @@
 """The copy path: small files whole, large ones in ranges, each checksummed while it is in the CPU's cache."""
 
 import errno
+import mmap
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,7 @@ RANGE_BYTES = 16 * 1024**2
 _BUFFER_BYTES = 512 * 1024
 # O_NONBLOCK, so that a pipe swapped in for a file cannot hold a thread.
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-_SWAPPED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EISDIR, errno.ESPIPE, errno.ENXIO, errno.ESTALE)
+_SWAPPED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.ESTALE)
 
 _thread = threading.local()
 
@@ -67,13 +68,18 @@ class _Copy:
         self._sink = sink
         self._tracker = tracker
         self._source = self._target = -1
+        self._cached = False
 
     def open(self) -> None:
         identity.be_user()
         try:
             self._source = os.open(self.item.origin or self.item.path, _READ)
+            status = os.fstat(self._source)
         except OSError as error:
             raise self._read_error(error) from None
+        self._cached = mounts.trusted(status.st_dev).caches
+        if not versions.unchanged(self.item, status):
+            raise self._changed()
         try:
             self._target = self._sink.create(self.item)
         except OSError as error:
@@ -103,7 +109,7 @@ class _Copy:
         try:
             buffer: memoryview = _thread.buffer
         except AttributeError:
-            buffer = _thread.buffer = memoryview(bytearray(_BUFFER_BYTES))
+            buffer = _thread.buffer = memoryview(mmap.mmap(-1, _BUFFER_BYTES, mmap.MAP_PRIVATE))
         while offset < end:
             try:
                 count = os.preadv(self._source, (buffer[: end - offset],), offset)
@@ -123,13 +129,10 @@ class _Copy:
         return value
 
     def finish(self, value: int) -> None:
-        # Any write since the walk has changed the ctime, so one look, after the last read, is enough.
         try:
-            status = os.fstat(self._source)
-            if mounts.trusted(status.st_dev).caches:
-                identity.be_user()
+            if self._cached:
                 mounts.refresh(b"", self._source)
-                status = os.fstat(self._source)
+            status = os.fstat(self._source)
         except OSError as error:
             raise self._read_error(error) from None
         if not versions.unchanged(self.item, status):
