@@ -22,17 +22,17 @@ function hooks.get_status()
   return slurm.SUCCESS, "Use `stager status`.\n"
 end
 
--- Before 24.11 a forked hook inherits the pipes of the hooks that start beside it, and Slurm waits
+-- A forked hook (before 24.11) inherits the pipes of the hooks that start beside it, and Slurm waits
 -- on those for as long as this one lives. Such a pipe shows by both its ends being here.
 local function close_others_pipes()
-  local fcntl, unistd = require("posix.fcntl"), require("posix.unistd")
+  local fcntl, stat, unistd = require("posix.fcntl"), require("posix.sys.stat"), require("posix.unistd")
   local pipes = {}
   for _, name in ipairs(require("posix.dirent").dir("/proc/self/fd")) do
     local fd = tonumber(name)
-    local target = fd and fd > 2 and unistd.readlink("/proc/self/fd/" .. name)
-    if target and target:find("^pipe:") then
-      local pipe = pipes[target] or {}
-      pipes[target], pipe[#pipe + 1] = pipe, fd
+    local status = fd and fd > 2 and stat.stat("/proc/self/fd/" .. name)
+    if status and stat.S_ISFIFO(status.st_mode) ~= 0 then
+      local pipe = pipes[status.st_ino] or {}
+      pipes[status.st_ino], pipe[#pipe + 1] = pipe, fd
       pipe[fcntl.fcntl(fd, fcntl.F_GETFL) % 4 == fcntl.O_WRONLY and "writes" or "reads"] = true
     end
   end
@@ -56,7 +56,9 @@ local function await(hook, job_id, query, body)
     return slurm.ERROR, "Stager's record of this attempt is gone; see `stager status " .. job_id .. "`"
   end
   local client = connect()
-  pcall(close_others_pipes)
+  if not POLLED then
+    close_others_pipes()
+  end
   local target = hook .. "?job=" .. job_id .. "&wait=" .. WAIT_S .. "&" .. attempt .. query
   while true do
     local status, text = client.post(target, body, WAIT_S + 5)

@@ -31,7 +31,9 @@ local function misplaced(body, number)
     elseif directive_text(line) then
       return number
     elseif not line:find("^%s*#") then
-      closer = line:gsub("<<<", ""):match("<<%-?%s*['\"\\]?([%a_][%w_.-]*)")
+      -- Neither a here-string nor a shift opens one. The cut bounds the time that the search takes.
+      closer = line:find("<<", 1, true) and line:sub(1, 1000):gsub("<<<", ""):gsub("%(%(.-%)%)", "")
+        :match("<<%-?%s*['\"\\]?([%a_][%w_.-]*)")
     end
     number = number + 1
   end
@@ -57,7 +59,7 @@ function script.read(text, is_envelope)
       if rest then
         directives[#directives + 1] = {"line " .. number, rest}
       end
-      header[#header + 1] = rest and script.visible(rest) or line
+      header[#header + 1] = rest and script.visible(rest) or line:gsub("\r$", "")
     end
     at, number = after, number + 1
   end

@@ -1,5 +1,6 @@
 """Reserving all of a claim's space at once. Nothing waits while it holds a part."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +16,9 @@ from stager.model.usage import BLOCK_BYTES, Usage
 from stager.policy.placement import Need, NoRoom, TierFacts, place, refuse_if_never_fits
 from stager.policy.schema import Policy
 from stager.tiers.layout import Layout
+
+_PAUSE_S = 0.2
+"""So that a busy ledger does not keep every waiting job planning."""
 
 Estimates = dict[tuple[str, tuple[str, ...]], Usage]
 """An input's charge, by its key and the lenders that it was worked out for."""
@@ -54,6 +58,7 @@ class Admission:
                 for tier, shortfall in outcome.shortfall.items():
                     self._evictor.make_room(tier, shortfall, spared)
             await self._ledger.changed.wait()
+            await asyncio.sleep(_PAUSE_S if isinstance(outcome, NoRoom) else 0)
 
     def _facts(self, spared: Sequence[str] = ()) -> list[TierFacts]:
         return [self._ledger.facts(tier, spared) for tier in self._site.policy.tiers]

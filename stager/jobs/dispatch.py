@@ -61,6 +61,8 @@ class Dispatcher:
     """Each kind of order has its own slots for each storage, so a hung mount holds up only its own work."""
 
     def __init__(self, tasks: ServiceEnd, store: Store) -> None:
+        self.outages: dict[str, str] = {}
+        """Why each source or tier is away, while an order waits for it."""
         self._tasks = tasks
         self._store = store
         self._workers: dict[str, tuple[Hello, float]] = {}
@@ -102,11 +104,20 @@ class Dispatcher:
         if report.failure:
             raise report.failure.error()
         (result_type,) = get_args(vars(type(order))["__orig_bases__"][0])
-        return cast(R, msgspec.convert(report.result, result_type))
+        return cast(R, msgspec.convert(report.result, result_type, str_keys=True))
 
     async def insist(self, order: Order[R], *reach: str, user: User | None = None) -> R:
         """Like `run`, for an order that is safe to give again."""
-        return await persist(lambda: self.run(order, *reach, user=user))
+
+        def note(error: StagerError) -> None:
+            if error.cause is Cause.OUTAGE:
+                self.outages.update(dict.fromkeys(reach, error.message))
+
+        try:
+            return await persist(lambda: self.run(order, *reach, user=user), note)
+        finally:
+            for name in reach:
+                self.outages.pop(name, None)
 
     def _least_busy(self, lane: Lane) -> str | None:
         kind, reach = lane

@@ -33,6 +33,8 @@ class Ledger:
         self._by_root: list[tuple[str, str, str]] = []
         self._holders: dict[str, dict[str, int | None]] = {}
         self._entry_use: defaultdict[str, Usage] = defaultdict(Usage)
+        self._totals: dict[str, tuple[Usage, Usage]] = {}
+        """Each tier's used and held space, added up once a change however many wait for room."""
 
     def add(self, entry: Entry) -> None:
         self.entries[entry.id] = entry
@@ -46,7 +48,7 @@ class Ledger:
             self._entry_use[entry.tier] += charge - entry.charge
             entry.charge = charge
         self._store.save(entry)
-        self.changed.ring()
+        self._announce()
 
     def drop(self, entry: Entry) -> None:
         self.update(entry, Usage())
@@ -86,6 +88,7 @@ class Ledger:
         """Keep entries from eviction. With a uid it is a pin, which also opens their gates to that user."""
         for entry_id in entry_ids:
             self._holders.setdefault(entry_id, {})[holder] = uid
+        self._totals.clear()
 
     def let_go(self, entry_ids: Iterable[str], holder: str) -> None:
         for entry_id in entry_ids:
@@ -93,7 +96,7 @@ class Ledger:
             holders.pop(holder, None)
             if not holders:
                 self._holders.pop(entry_id, None)
-        self.changed.ring()
+        self._announce()
 
     def pins(self, entry_id: str) -> list[int]:
         """The uid of each pin."""
@@ -109,7 +112,7 @@ class Ledger:
         else:
             self.directories.pop(attempt.id, None)
         self._store.save(attempt)
-        self.changed.ring()
+        self._announce()
 
     def limits(self, tier: str) -> TierFacts:
         """The tier as if it were empty."""
@@ -120,14 +123,24 @@ class Ledger:
 
     def facts(self, tier: str, spared: Collection[str] = ()) -> TierFacts:
         """With the `spared` entries counted as held."""
-        entries = (self.entries.get(entry_id) for entry_id in {*self._holders, *spared})
-        held = sum((entry.charge for entry in entries if entry and entry.tier == tier), Usage())
-        used = self._entry_use[tier]
-        for attempt in self._directories_on(tier):
-            used += attempt.room
-            if not attempt.evictable and attempt.phase is not Phase.REMOVING:
-                held += attempt.room
+        if tier not in self._totals:
+            used, held = self._entry_use[tier], self._charges(tier, self._holders)
+            for attempt in self._directories_on(tier):
+                used += attempt.room
+                if not attempt.evictable and attempt.phase is not Phase.REMOVING:
+                    held += attempt.room
+            self._totals[tier] = used, held
+        used, held = self._totals[tier]
+        held += self._charges(tier, {entry_id for entry_id in spared if entry_id not in self._holders})
         return replace(self.limits(tier), used=used, held=held)
+
+    def _charges(self, tier: str, entry_ids: Iterable[str]) -> Usage:
+        entries = map(self.entries.get, entry_ids)
+        return sum((entry.charge for entry in entries if entry and entry.tier == tier), Usage())
+
+    def _announce(self) -> None:
+        self._totals.clear()
+        self.changed.ring()
 
     def candidates(self, tier: str, spared: Collection[str]) -> list[Candidate]:
         """What may be evicted: entries that nobody holds, and what successful jobs left behind."""

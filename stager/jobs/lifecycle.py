@@ -65,9 +65,9 @@ class Lifecycle:
 
     def end(self, attempt: Attempt, ending: Ending) -> None:
         """Slurm is done with the attempt, and none of its processes lives."""
-        started = attempt.phase is Phase.READY
-        attempt.ending = ending if started else Ending.UNSTARTED
-        self.move(attempt, Phase.DELIVERING if started else Phase.REMOVING)
+        # A directory that may exist is looked into before it is removed, whatever the record says.
+        attempt.ending = ending if attempt.whole else Ending.UNSTARTED
+        self.move(attempt, Phase.DELIVERING if attempt.whole else Phase.REMOVING)
 
     def _enter(self, attempt: Attempt, phase: Phase) -> None:
         if phase is not attempt.phase:
@@ -82,6 +82,9 @@ class Lifecycle:
             await asyncio.wait([previous])
         while work := self._work.get(attempt.phase):
             self._enter(attempt, await work(attempt))
+        while attempt.phase is Phase.DONE and attempt.unfinished and time.time() < (attempt.until or 0):
+            await asyncio.sleep(_AFTER_TROUBLE_S)
+            await self._stage_out.sweep(attempt)
         del self._drivers[attempt.id]
         if attempt.phase is Phase.DONE:
             asyncio.get_running_loop().call_later((attempt.until or 0) - time.time(), self._forget, attempt)
@@ -118,6 +121,7 @@ class Lifecycle:
                 return Phase.REMOVING
             except StagerError as error:
                 attempt.rescue_to, attempt.rescue_failure = None, Failure.of(error)
+                self._site.save(attempt)
                 if attempt.settled_at:
                     return Phase.KEPT
         if not attempt.settled_at:
@@ -132,8 +136,7 @@ class Lifecycle:
         for index, output in due(attempt).items():
             try:
                 if index not in attempt.delivered:
-                    await self._stage_out.deliver(attempt, output)
-                    attempt.delivered.append(index)
+                    attempt.delivered[index] = await self._stage_out.deliver(attempt, output)
                     self._site.save(attempt)
             except StagerError as error:
                 failure = failure or Failure.of(error)
@@ -151,15 +154,15 @@ class Lifecycle:
         try:
             contents = await site.dispatcher.insist(order, attempt.tier, user=attempt.user)
         except StagerError as error:
-            log.error("job %s: cannot measure its directory: %s", attempt.job.label, error)
+            log.warning("job %s: cannot measure its directory: %s", attempt.job.label, error)
             contents = Contents(attempt.room, written=True, links=True)
         if not attempt.failure and not contents.written:
             return Phase.REMOVING
         attempt.room = contents.usage
         keep_s = policy.keep_leftovers if succeeded else policy.keep_failed
         attempt.until = None if attempt.failure else time.time() + keep_s
-        # Outputs that are still to be delivered may be links into the inputs.
-        if not (attempt.failure and contents.links):
+        # What is still to be delivered or rescued may be links into the inputs.
+        if succeeded or not contents.links:
             await self._stage_in.release(attempt)
         with suppress(StagerError):
             await site.dispatcher.insist(Note(tier, attempt.copy(Phase.KEPT)), attempt.tier)
@@ -186,7 +189,7 @@ class Lifecycle:
                 await site.dispatcher.insist(order, attempt.tier, user=attempt.user)
             except StagerError as error:
                 log.error("job %s: cannot remove its directory: %s", attempt.job.label, error)
-                attempt.until = time.time() + _AFTER_TROUBLE_S
+                attempt.until, attempt.unremovable = time.time() + _AFTER_TROUBLE_S, True
                 return Phase.KEPT
         attempt.tier, attempt.room, attempt.until = None, Usage(), time.time() + _REMEMBERED_S
         return Phase.DONE

@@ -1,6 +1,8 @@
 """In order: a job's inputs are listed only once the outputs of the jobs before it are in place."""
 
 import time
+from functools import partial
+from operator import attrgetter
 
 from stager.errors import Cause, StagerError
 from stager.jobs.attempts import Attempts, latest
@@ -17,7 +19,7 @@ async def wait_for_earlier_outputs(attempt: Attempt, attempts: Attempts, site: S
     for earlier in attempts.of_job(attempt.job.id):
         if earlier.created_at < attempt.created_at:
             attempt.activity = "waiting for the outputs of its last run"
-            await site.changed.until(lambda earlier=earlier: earlier.phase in (Phase.KEPT, Phase.DONE))  # type: ignore[misc]
+            await site.changed.until(partial(attrgetter("at_rest"), earlier))
             if earlier.stuck and earlier.user.uid == attempt.user.uid:
                 raise _held(attempt, earlier, "its last run")
             since = time.time()
@@ -29,12 +31,14 @@ async def wait_for_earlier_outputs(attempt: Attempt, attempts: Attempts, site: S
         parents = [
             (parent, needed)
             for parent, needed in parents
-            if parent.phase is not Phase.READY or parent.job.id not in rows or rows[parent.job.id].ended
+            if not (row := rows.get(parent.job.id)) or row.ended or row.state == "COMPLETING"
         ]
     for parent, needs_success in parents:
         attempt.activity = f"waiting for the outputs of job {parent.job.label}"
-        await site.changed.until(lambda parent=parent: parent.settled_at)  # type: ignore[misc]
-        if needs_success and parent.failure and parent.ending is not Ending.UNSTARTED:
+        await site.changed.until(partial(attrgetter("settled_at"), parent))
+        # Once its outputs are rescued or discarded, a retry of this job is its owner's choice.
+        dealt_with = parent.phase is Phase.DONE and any(a.held_for for a in attempts.of_job(attempt.job.id))
+        if needs_success and parent.failure and parent.ending is not Ending.UNSTARTED and not dealt_with:
             raise _held(attempt, parent, f"job {parent.job.label}")
         since = max(since, parent.settled_at or 0)
     return since

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from stager.jobs.site import Site
-from stager.model.records import Attempt, Claim, Counters, Ending, Entry, EntryState, Found, Phase
+from stager.model.records import WAITING, Attempt, Claim, Counters, Ending, Entry, EntryState, Found, Phase
 from stager.slurm.queue import Row
 from stager.tiers.layout import Layout
 from stager.units import format_duration, format_size
@@ -18,23 +18,14 @@ def _progress(claim: Claim, site: Site) -> tuple[int, int]:
     return sum(min(p.moved_bytes, p.total_bytes) for p in transfers), sum(p.total_bytes for p in transfers)
 
 
-def _activity(claim: Claim, site: Site) -> str:
+def activity(claim: Claim, site: Site) -> str:
     moved, total = _progress(claim, site)
     if not site.dispatcher.workers:
         return "waiting for a worker"
+    for tier in (*(staged.tier for staged in claim.staged), claim.tier if isinstance(claim, Attempt) else None):
+        if tier in site.dispatcher.outages:
+            return WAITING + site.dispatcher.outages[tier]
     return f"{claim.activity}, {100 * moved // total}% of {format_size(total)}" if total else claim.activity
-
-
-def comment_for(attempt: Attempt, site: Site) -> str | None:
-    """For the job's Comment, which every user can read."""
-    if attempt.phase is Phase.STAGING:
-        return _activity(attempt, site)
-    if attempt.phase is Phase.READY:
-        found = Counter(staged.found for staged in attempt.staged)
-        return "ready" + "".join(f", {count} {how}" for how, count in found.items())
-    if attempt.failure and attempt.ending is Ending.UNSTARTED:
-        return f"stage-in failed; mend the cause, then run: stager retry {attempt.job.label}"
-    return None
 
 
 def kept_notice(attempt: Attempt) -> str:
@@ -72,7 +63,7 @@ def of_claim(claim: Claim, site: Site) -> Report:
         "id": claim.id,
         "uid": claim.user.uid,
         "state": claim.phase,
-        "activity": _activity(claim, site) if claim.phase in (Phase.STAGING, Phase.DELIVERING) else None,
+        "activity": activity(claim, site) if claim.phase in (Phase.STAGING, Phase.DELIVERING) else None,
         "moved_bytes": moved,
         "total_bytes": total,
         "inputs": inputs,
@@ -96,6 +87,7 @@ def of_attempt(attempt: Attempt, site: Site, row: Row | None = None) -> Report:
         "job": attempt.job.label,
         "state": _state(attempt, row),
         "ending": attempt.ending,
+        "slurm_state": row and row.state,
         "outputs": outputs,
         "directory": Layout(site.tier_path(attempt.tier)).work(attempt.id) if attempt.tier and exists else None,
         "notice": kept_notice(attempt) if attempt.phase is Phase.KEPT else None,
@@ -109,6 +101,7 @@ def of_row(row: Row) -> Report:
         "job": row.job.label,
         "uid": row.user.uid,
         "state": state,
+        "slurm_state": row.state,
         "activity": activity,
         "inputs": [],
         "outputs": [],

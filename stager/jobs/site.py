@@ -11,7 +11,7 @@ from stager.jobs.dispatch import Dispatcher, Progress
 from stager.jobs.ledger import Ledger
 from stager.jobs.waiting import Bell
 from stager.model.orders import Endpoint
-from stager.model.records import Claim, Counters, Storage
+from stager.model.records import WAITING, Claim, Counters, Storage
 from stager.policy.schema import Policy
 from stager.state.store import Store
 
@@ -63,7 +63,7 @@ class Site:
     def explain_retry(self, claim: Claim, error: StagerError) -> None:
         # The activity is shown in the job's Comment, so it quotes only what is no user's own.
         outage = error.cause is Cause.OUTAGE
-        claim.activity = f"waiting: {error.message}" if outage else f"trying again ({error.cause})"
+        claim.activity = WAITING + error.message if outage else f"trying again ({error.cause})"
 
     def tier_path(self, tier: str) -> str:
         return self.policy.tiers[tier].path

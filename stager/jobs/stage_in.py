@@ -13,7 +13,7 @@ from stager.jobs.retry import persist
 from stager.jobs.site import Site
 from stager.jobs.waiting import gather, raise_worst, spawn
 from stager.jobs.walks import Walks
-from stager.model.records import Attempt, Claim, Entry, EntryState, Found
+from stager.model.records import WAITING, Attempt, Claim, Entry, EntryState, Found
 from stager.model.usage import Usage
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class StageIn:
     async def _try(self, claim: Claim, since: float, first_found: dict[int, Found]) -> None:
         try:
             self.unpin(claim)
-            if not claim.activity.startswith("waiting:"):
+            if not claim.activity.startswith(WAITING):
                 claim.activity = "listing the inputs"
             walks = await gather(self._walks.fresh(claim.user, i.location, since) for i in claim.request.inputs)
             transfers = await self._admission.admit(claim, walks)

@@ -43,25 +43,30 @@ class StageOut:
             probe = partial(site.dispatcher.run, Probe(endpoint, outputs), source, user=attempt.user)
             site.remember_mount(endpoint, await persist(probe, partial(site.explain_retry, attempt)))
 
-    async def deliver(self, attempt: Attempt, output: Output, rescue: bool = False) -> None:
-        """On return the output is durable under its final name. After a failure no temporary file stays."""
+    async def deliver(self, attempt: Attempt, output: Output, rescue: bool = False) -> str:
+        """Returns the output's manifest, once it is durable under its final name."""
         try:
-            await persist(partial(self._try, attempt, output, rescue), partial(self._site.explain_retry, attempt))
+            return await persist(
+                partial(self._try, attempt, output, rescue), partial(self._site.explain_retry, attempt)
+            )
         except StagerError:
             await self.sweep(attempt)
             raise
         finally:
             self._site.progress.pop(attempt.id, None)
 
-    async def _try(self, attempt: Attempt, output: Output, rescue: bool) -> None:
+    async def _try(self, attempt: Attempt, output: Output, rescue: bool) -> str:
         site, source, user = self._site, output.destination.source, attempt.user
         assert attempt.tier
         tier, endpoint, manifest = attempt.tier, site.endpoint(source, outputs=True), site.spool()
         await self.sweep(attempt)
+        earlier = [] if rescue else list(attempt.delivered.values())
+        order = Collect(
+            endpoint, site.tier_path(tier), attempt.id, output, attempt.input_links, manifest.path, earlier, rescue
+        )
+        collected = await site.dispatcher.run(order, source, tier, user=user)
         attempt.unfinished[manifest.path] = source
         site.save(attempt)
-        order = Collect(endpoint, site.tier_path(tier), attempt.id, output, attempt.input_links, manifest.path, rescue)
-        collected = await site.dispatcher.run(order, source, tier, user=user)
         progress = Progress(collected.content.size_bytes)
         attempt.activity, site.progress[attempt.id] = "copying the outputs", [progress]
         tokens: dict[Span, str] = {}
@@ -80,10 +85,11 @@ class StageOut:
 
         await site.dispatcher.spread(collected.batches, lambda batch: persist(partial(write, batch), only_lost=True))
         await site.dispatcher.spread(collected.batches, commit)
-        sweep = attempt.token if tries > len(tokens) else None
+        sweep = attempt.token if tries > len(tokens) or attempt.recovered else None
         await site.dispatcher.insist(Finish(endpoint, manifest.path, sweep), source, user=user)
         del attempt.unfinished[manifest.path]
         site.counters.bytes_delivered += collected.content.size_bytes
+        return manifest.path
 
     async def sweep(self, attempt: Attempt) -> None:
         """Remove the temporary files of deliveries that were cut off, where the destination lets us."""

@@ -56,9 +56,10 @@ async def stage_in(service: Service, job_id: int, user: User, token: str, sealed
         return False
     await service.site.store.sync()
     if attempt.ending:
-        service.reconciler.poke()
+        await service.reconciler.comments.last_word(attempt)
         raise (attempt.failure.error() if attempt.failure else StagerError(Cause.CONFLICT, "the attempt is over"))
-    service.reconciler.wake_scheduler(job_id)
+    service.reconciler.comments.to_wake.add(token)
+    service.reconciler.poke()
     return True
 
 

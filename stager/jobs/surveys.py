@@ -65,7 +65,7 @@ class Surveys:
         for attempt in found.attempts:
             if unknown(attempt.id):
                 log.warning("found the directory of job %s on tier %s", attempt.job.label, tier)
-                attempt.tier = tier
+                attempt.tier, attempt.recovered = tier, True
                 self._lifecycle.adopt(attempt)
         await self._adopt_entries(tier, [entry for entry in found.entries if unknown(entry.id)])
         for name in finished.intersection(found.missing):
@@ -110,7 +110,8 @@ class Surveys:
         while True:
             await asyncio.sleep(_SWEEP_EVERY_S)
             paths = {spooled.path for spooled in site.spooled}
-            paths.update(path for attempt in self._lifecycle.attempts.open.values() for path in attempt.unfinished)
+            paths.update(path for attempt in self._lifecycle.attempts for path in attempt.unfinished)
+            paths.update(path for a in self._lifecycle.attempts.open.values() for path in a.delivered.values())
             if self.complete and swept != (state := (paths, site.spool_count)):
                 with suppress(StagerError):
                     await site.dispatcher.run(

@@ -14,4 +14,4 @@ def encode(value: object) -> bytes:
 
 
 def decode(data: bytes, kind: type[T]) -> T:
-    return msgspec.convert(json.loads(data), kind)
+    return msgspec.convert(json.loads(data), kind, str_keys=True)

@@ -9,6 +9,7 @@ import heapq
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from stager.model.usage import BLOCK_BYTES, Usage
@@ -63,6 +64,11 @@ def read_lines(path: str) -> Iterator[bytes]:
         # A family may merge thousands of small manifests: those hold no descriptor meanwhile.
         lines = file.readlines()
     yield from lines
+
+
+def lines_if_any(path: str) -> Iterator[bytes]:
+    with suppress(FileNotFoundError):
+        yield from read_lines(path)
 
 
 def read_span(path: str, span: Span) -> list[bytes]:

@@ -120,7 +120,7 @@ class Contents(Struct, frozen=True):
     written: bool
     """Whether anything but directories and the inputs' links is there."""
     links: bool
-    """Whether the job made symbolic links, which may lead into its inputs."""
+    """Whether the job made links that lead into its inputs."""
 
 
 class Measure(Order[Contents], frozen=True):
@@ -164,6 +164,8 @@ class Collect(Order[Collected], frozen=True):
     output: Output
     inputs: dict[str, str]
     manifest: str
+    earlier: list[str]
+    """The manifests of the job's other outputs, none of which this one may replace."""
     rescue: bool
 
 

@@ -13,6 +13,10 @@ FORMAT = 1
 """Covers these records, manifests and the layout of a tier. A change to any needs a migration."""
 
 
+WAITING = "waiting: "
+"""How an activity starts during an outage."""
+
+
 class Failure(Struct, frozen=True):
     cause: Cause
     message: str
@@ -154,10 +158,13 @@ class Attempt(Claim, kw_only=True):
     stage_out_asked: bool = False
     hook_ending: Ending | None = None
     ending: Ending | None = None
-    delivered: list[int] = field(default_factory=list)
-    """Indexes of the outputs that are durable at their destination."""
+    delivered: dict[int, str] = field(default_factory=dict)
+    """The index and manifest of each output that is durable at its destination."""
     unfinished: dict[str, str] = field(default_factory=dict)
     """The manifest and source of each delivery that may have left temporary files there."""
+    recovered: bool = False
+    """It was rebuilt from the tier, which knows of no unfinished delivery."""
+    unremovable: bool = False
     rescue_to: Location | None = None
     rescue_failure: Failure | None = None
     settled_at: float | None = None
@@ -175,13 +182,22 @@ class Attempt(Claim, kw_only=True):
         return {wanted.name: staged.path for wanted, staged in zip(self.request.inputs, self.staged, strict=True)}
 
     @property
+    def at_rest(self) -> bool:
+        return self.phase in (Phase.KEPT, Phase.DONE)
+
+    @property
     def stuck(self) -> bool:
         """Its directory holds outputs that only `retry`, `rescue` or `discard` may release."""
         return self.phase is Phase.KEPT and self.until is None
 
     @property
+    def stalled(self) -> bool:
+        """Its stage-out waits for storage that is away, so its owner may step in."""
+        return self.phase is Phase.DELIVERING and self.activity.startswith(WAITING)
+
+    @property
     def evictable(self) -> bool:
-        return self.phase is Phase.KEPT and self.ending is Ending.SUCCESS and not self.stuck
+        return self.phase is Phase.KEPT and self.ending is Ending.SUCCESS and not (self.stuck or self.unremovable)
 
 
 class Counters(Record):

@@ -12,7 +12,7 @@ def carry_out(order: o.AnyOrder, tracker: Tracker) -> object:
         case o.Walk():
             return stage_in.walk(order)
         case o.Tally():
-            return manifest.tally([entries.lines_if_any(path) for path in order.manifests])
+            return manifest.tally([manifest.lines_if_any(path) for path in order.manifests])
         case o.Prepare():
             return entries.prepare(order.build, order.manifest, order.content)
         case o.Fetch():

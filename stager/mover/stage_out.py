@@ -1,9 +1,11 @@
 """From a job's directory to a source. The manifest holds each file under its final name."""
 
 import glob
+import heapq
 import os
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 
 from stager import sources
 from stager.errors import Cause, StagerError
@@ -73,12 +75,18 @@ def collect(order: Collect) -> Collected:
     roots = []
     for path in matches:
         final = os.path.join(destination, os.path.basename(path)) if output.into and path else destination
-        roots.append((walker.resolve(os.fsencode(os.path.join(directory, path))), os.fsencode(final)))
+        local = os.fsencode(os.path.join(directory, path))
+        # What a glob happens to match is treated as it would be inside a tree.
+        if output.glob and not (os.path.isfile(local) or os.path.isdir(local)):
+            walker.add_other(local, os.fsencode(final))
+        else:
+            roots.append((walker.resolve(local), os.fsencode(final)))
     walker.walk(roots)
 
     identity.be_service()
     totals = manifest.Totals()
     durable.write_file(order.manifest, (line for line in sorter.lines() if totals.add(line)))
+    _refuse_to_replace(order.manifest, order.earlier)
     batcher = Batcher(totals.content)
     with open(order.manifest, "rb") as lines:
 
@@ -92,6 +100,15 @@ def collect(order: Collect) -> Collected:
     identity.be_service()
     durable.write_file(order.manifest + _NEW_DIRECTORIES, map(manifest.format_item, made))
     return Collected(batcher.spans(), totals.content)
+
+
+def _refuse_to_replace(new: str, earlier: list[str]) -> None:
+    """The job's copy of the earlier file is about to be deleted, so it would be lost."""
+    lines = heapq.merge(*map(manifest.lines_if_any, [new, *earlier])) if earlier else ()
+    for one, other in pairwise(map(manifest.parse_item, lines)):
+        if one.path == other.path and one.origin != other.origin:
+            path = os.fsdecode(one.path)
+            raise StagerError(Cause.CONFLICT, f"two out lines put different files at {path}; give each its own name")
 
 
 def _batch(order: Write | Commit) -> list[Item]:

@@ -18,7 +18,8 @@ def _birth(pid: int) -> str | None:
     """When a live process started: with its pid, that names it for good."""
     with suppress(OSError):
         state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-        return None if state == "Z" else fields[18]
+        # A dying process shows as a zombie while its other threads still hold its files.
+        return None if state == "Z" and fields[16] == "1" else fields[18]
     return None
 
 

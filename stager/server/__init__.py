@@ -39,14 +39,12 @@ async def _serve(config: Config, policy: Policy) -> None:
     try:
         _become_the_account(config)
         _prepare_run_dir(config, policy)
-        listeners = [(private, _listen(config.socket))]
+        await service.resume()
+        await private.startup([_listen(config.socket)])
         if config.metrics_port:
-            listeners.append((public, socket.create_server(("127.0.0.1", config.metrics_port))))
+            await public.startup([socket.create_server(("127.0.0.1", config.metrics_port))])
     except OSError as error:
         raise from_os(error, "use", error.filename or f"{config.socket} or the metrics port") from None
-    await service.resume()
-    for server, listener in listeners:
-        await server.startup([listener])
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)

@@ -9,11 +9,12 @@ from starlette.routing import Route
 
 from stager.errors import Cause, StagerError
 from stager.jobs import reports
-from stager.jobs.commands import Commands
+from stager.jobs.commands import cache, follow, mend
+from stager.jobs.commands.caller import Caller
 from stager.jobs.service import Service
 from stager.model import codec
 from stager.model.records import Failure, Phase
-from stager.server.peers import body, caller
+from stager.server.peers import body, peer
 
 _WAIT_S = 10
 _PROGRESS_EVERY_S = 0.5
@@ -29,35 +30,35 @@ class Call(Struct, forbid_unknown_fields=True):
 def routes(service: Service) -> list[Route]:
     site = service.site
 
-    async def wait(commands: Commands, call: Call) -> object:
-        over, jobs = await commands.wait(call.job, _WAIT_S)
-        return {"over": over, "jobs": jobs}
-
-    async def prefetch(commands: Commands, call: Call) -> object:
-        started = commands.own_prefetch(call.id) if call.id else await commands.prefetch(call.path, call.pin_s)
-        await site.changed.until(lambda: started.phase is not Phase.STAGING, _PROGRESS_EVERY_S if call.id else 0)
+    async def prefetch(caller: Caller, call: Call) -> object:
+        """Start one, or with its id wait a moment for it."""
+        if call.id:
+            started = cache.own_prefetch(caller, call.id)
+            await site.changed.until(lambda: started.phase is not Phase.STAGING, _PROGRESS_EVERY_S)
+        else:
+            started = await cache.prefetch(caller, call.path, call.pin_s)
         await site.store.sync()
         return reports.of_claim(started, site)
 
-    async def stats(commands: Commands, call: Call) -> object:
+    async def stats(caller: Caller, call: Call) -> object:
         troubles = {tier: error.message for tier, error in service.surveys.troubles.items()}
         return reports.totals(site) | {"ready": service.surveys.complete, "troubles": troubles}
 
-    async def entries(commands: Commands, call: Call) -> object:
-        return [reports.of_entry(entry, site) for entry in commands.entries()]
+    async def entries(caller: Caller, call: Call) -> object:
+        return [reports.of_entry(entry, site) for entry in cache.entries(caller)]
 
-    handlers: dict[str, Callable[[Commands, Call], Awaitable[object]]] = {
-        "status": lambda commands, call: commands.status(call.job or None),
-        "wait": wait,
-        "retry": lambda commands, call: commands.retry(call.job),
-        "rescue": lambda commands, call: commands.rescue(call.job, call.path),
-        "discard": lambda commands, call: commands.discard(call.job),
+    handlers: dict[str, Callable[[Caller, Call], Awaitable[object]]] = {
+        "status": lambda caller, call: follow.status(caller, call.job),
+        "wait": lambda caller, call: follow.wait(caller, call.job, _WAIT_S),
+        "retry": lambda caller, call: mend.retry(caller, call.job),
+        "rescue": lambda caller, call: mend.rescue(caller, call.job, call.path),
+        "discard": lambda caller, call: mend.discard(caller, call.job),
         "prefetch": prefetch,
-        "cancel": lambda commands, call: service.prefetches.end(commands.own_prefetch(call.id)),
+        "cancel": lambda caller, call: service.prefetches.end(cache.own_prefetch(caller, call.id)),
         "stats": stats,
         "entries": entries,
-        "unpin": lambda commands, call: commands.unpin(call.path),
-        "evict": lambda commands, call: commands.evict(call.path),
+        "unpin": lambda caller, call: cache.unpin(caller, call.path),
+        "evict": lambda caller, call: cache.evict(caller, call.path),
     }
 
     async def endpoint(request: Request) -> Response:
@@ -66,7 +67,7 @@ def routes(service: Service) -> list[Route]:
                 handler, call = handlers[request.path_params["name"]], codec.decode(await body(request), Call)
             except (KeyError, ValueError, RecursionError, ClientDisconnect):
                 raise StagerError(Cause.BAD_INPUT, "no such request; use the service's own release of stager") from None
-            status, result = 200, await handler(Commands(service, caller(request)), call)
+            status, result = 200, await handler(Caller(service, peer(request)), call)
         except StagerError as error:
             status, result = 422, Failure.of(error)
         return Response(codec.encode(result), status, media_type="application/json")

@@ -16,7 +16,7 @@ from stager.errors import Cause, StagerError
 from stager.jobs import submissions
 from stager.jobs.service import Service
 from stager.model.request import User
-from stager.server.peers import PeerProtocol, body, caller
+from stager.server.peers import PeerProtocol, body, peer
 from stager.slurm.base_state import ending_of
 
 Hook = Callable[[QueryParams, str], Awaitable[Response]]
@@ -48,7 +48,7 @@ def routes(service: Service) -> list[Route]:
 
     def route(name: str, hook: Hook) -> Route:
         async def endpoint(request: Request) -> Response:
-            if caller(request).uid not in slurm:
+            if peer(request).uid not in slurm:
                 return PlainTextResponse("only Slurm calls the hooks; check 'slurm_user:'", 403)
             try:
                 return await hook(request.query_params, (await body(request)).decode("latin-1"))

@@ -39,7 +39,7 @@ class PeerProtocol(H11Protocol):
         super().connection_lost(exc)
 
 
-def caller(request: Request) -> User:
+def peer(request: Request) -> User:
     assert request.client
     return User(int(request.client.host), request.client.port)
 

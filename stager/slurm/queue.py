@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from dataclasses import dataclass
+from functools import cached_property
 
 from stager.model.records import Job
 from stager.model.request import User
@@ -62,6 +63,10 @@ class Row:
         return self.staging_out or self.buffer_state in _UNSTAGED
 
     @property
+    def held(self) -> bool:
+        return self.held_by_stager or (self.waiting and self.reason.startswith("JobHeld"))
+
+    @property
     def held_by_stager(self) -> bool:
         return self.waiting and self.reason.startswith("burst_buffer/lua: slurm_bb_")
 
@@ -74,10 +79,15 @@ class Row:
 @dataclass(frozen=True)
 class Snapshot:
     began: float
-    rows: dict[int, Row]
+    every: list[Row]
+    """The tasks of an array that Slurm has not yet split off all bear the array's id."""
+
+    @cached_property
+    def rows(self) -> dict[int, Row]:
+        return {row.job.id: row for row in self.every}
 
     def named(self, number: int, task_id: int | None) -> list[Row]:
-        return [row for row in self.rows.values() if row.job.named_by(number, task_id)]
+        return [row for row in self.every if row.job.named_by(number, task_id)]
 
 
 def _number(text: str) -> int | None:
@@ -107,7 +117,7 @@ class Queue:
     def __init__(self, cluster: str) -> None:
         self._cluster = cluster
         self._reading = asyncio.Lock()
-        self._last = Snapshot(0, {})
+        self._last = Snapshot(0, [])
         self._rest_until = 0.0
 
     async def read(self, max_age_s: float = 0) -> Snapshot:
@@ -122,17 +132,18 @@ class Queue:
                 self._rest_until = time.monotonic() + min(2 * (time.time() - began), 5)
             return self._last
 
-    async def _squeue(self) -> dict[int, Row]:
+    async def _squeue(self) -> list[Row]:
+        # Without --array, squeue folds tasks that are staging into their array's line.
         # Names and comments may hold any text, so the separator is one that users cannot know.
         separator = f"|{os.urandom(12).hex()}|"
         output = await run(
-            "squeue", "--all", "--local", "--noheader", "--states=all",
+            "squeue", "--all", "--array", "--local", "--noheader", "--states=all",
             SQUEUE_FORMAT2=",".join(f"{field}:{separator}" for field in _FIELDS),
             SLURM_TIME_FORMAT="%s",
         )  # fmt: skip
         values = output.split(separator)[:-1]
-        rows = (_row(self._cluster, values[at : at + len(_FIELDS)]) for at in range(0, len(values), len(_FIELDS)))
-        return {row.job.id: row for row in rows}
+        starts = range(0, len(values), len(_FIELDS))
+        return await asyncio.to_thread(lambda: [_row(self._cluster, values[at : at + len(_FIELDS)]) for at in starts])
 
     async def set_comment(self, row: Row, comment: str) -> None:
         await run("scontrol", "update", f"JobId={row.address}", f"Comment={comment}")

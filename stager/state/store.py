@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from itertools import islice
 from typing import TypeVar, cast
 
@@ -14,7 +15,7 @@ R = TypeVar("R", bound=Record)
 
 log = logging.getLogger(__name__)
 
-_RECORDS, _FORMAT, _OWNER = (PREFIX + name for name in ("records", "format", "owner"))
+_RECORDS, _FORMAT, _OWNER, _SERIAL = (PREFIX + name for name in ("records", "format", "owner", "serial"))
 _OWNER_TTL_S = 30
 _WRITTEN_AT_ONCE = 1000
 _TAKE_OWNERSHIP = """
@@ -37,6 +38,8 @@ class Store:
         self._records: dict[str, Record] = {}
         self._dirty: set[str] = set()
         self._writing = asyncio.Lock()
+        self._serial = 0
+        """Counts writes. If Redis has another count, it has lost some."""
 
     async def open(self) -> None:
         try:
@@ -45,6 +48,7 @@ class Store:
             if found not in (None, b"%d" % FORMAT):
                 raise StagerError(Cause.BAD_SETUP, f"Redis holds records of format {found!r}; upgrade Stager")
             await self._redis.set(_FORMAT, FORMAT)
+            self._serial = await self._redis.incr(_SERIAL)
             async for _, data in self._redis.hscan_iter(_RECORDS, count=_WRITTEN_AT_ONCE):
                 record = codec.decode(data, cast(type[Record], AnyRecord))
                 self._records[_key(record)] = record
@@ -93,17 +97,26 @@ class Store:
                     pipeline.hset(_RECORDS, key, codec.encode(record))
                 else:
                     pipeline.hdel(_RECORDS, key)
-            await pipeline.execute()
+            pipeline.set(_FORMAT, FORMAT)
+            pipeline.incr(_SERIAL)
+            expected, self._serial = self._serial + 1, (await pipeline.execute())[-1]
+        if self._serial != expected:
+            await self._write_all_again()
+
+    async def _write_all_again(self) -> None:
+        log.warning("Redis lost changes; writing all %d records again", len(self._records))
+        self._dirty.update(self._records)
+        self._dirty.update(os.fsdecode(key) for key in await self._redis.hkeys(_RECORDS))
 
     async def tend(self) -> None:
-        """Keep ownership, write what nobody waits for, and write everything again if Redis was wiped."""
+        """Keep ownership, write what nobody waits for, and notice if Redis was wiped or rolled back."""
         while True:
             await asyncio.sleep(1)
             try:
                 await self._own()
-                if await self._redis.set(_FORMAT, FORMAT, nx=True):
-                    log.warning("Redis lost its data; writing %d records again", len(self._records))
-                    self._dirty.update(self._records)
+                async with self._writing:
+                    if int(await self._redis.get(_SERIAL) or 0) != self._serial:
+                        await self._write(set())
             except RedisError as error:
                 log.warning("cannot reach Redis: %s", error)
             await self.sync()

@@ -64,7 +64,7 @@ def contents(name: str, dir_fd: int) -> Iterator[tuple[int, os.DirEntry[str]]]:
 def _refuse_mounts(directory: bytes) -> None:
     for mount in mounts.table():
         if within(mount.point, directory):
-            raise StagerError(Cause.OUTAGE, f"{os.fsdecode(mount.point)} is a mount point; unmount it")
+            raise StagerError(Cause.CONFLICT, f"{os.fsdecode(mount.point)} is a mount point; unmount it")
 
 
 def empty(name: str, dir_fd: int) -> None:

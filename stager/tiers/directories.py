@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from stager.model import codec
 from stager.model.orders import Contents
-from stager.model.paths import ancestors
+from stager.model.paths import ancestors, within
 from stager.model.records import Attempt
 from stager.model.usage import BLOCK_BYTES, Usage
 from stager.system import acl, durable, identity, trees
@@ -66,9 +66,13 @@ def _parent_of(path: str, gate: int) -> Iterator[int]:
 def measure(tier: str, attempt: Attempt, delivered: list[str]) -> Contents:
     """Remove the delivered paths, where "" is everything, and see what is left."""
     inputs = set(attempt.input_links.values())
+    real_inputs = [os.path.realpath(path) for path in inputs]
     size_bytes = count = 0
     written = links = False
-    with trees.opened(Layout(tier).checked().path(JOBS, attempt.id)) as gate, identity.as_user():
+    directory = Layout(tier).checked().path(JOBS, attempt.id)
+    if not os.path.lexists(directory):
+        return Contents(Usage(), written, links)
+    with trees.opened(directory) as gate, identity.as_user():
         for path in delivered:
             if not path:
                 trees.empty(WORK, gate)
@@ -82,6 +86,8 @@ def measure(tier: str, attempt: Attempt, delivered: list[str]) -> Contents:
             size_bytes += max(entry.stat(follow_symlinks=False).st_blocks * 512, BLOCK_BYTES)
             count += 1
             if entry.is_symlink() and os.readlink(entry.name, dir_fd=parent) not in inputs:
-                written = links = True
+                written = True
+                target = os.path.realpath(f"/proc/self/fd/{parent}/{entry.name}")
+                links = links or any(within(target, real) for real in real_inputs)
             written = written or entry.is_file(follow_symlinks=False)
     return Contents(Usage(size_bytes, count), written, links)

@@ -42,8 +42,9 @@ def prepare(build: Build, wanted: str, content: Usage) -> Prepared:
     os.mkdir(os.path.join(directory, DATA), 0o755)
     os.mkdir(os.path.join(directory, _DONE), 0o700)
     totals, batcher = manifest.Totals(), Batcher(content)
-    paths = [*(layout.manifest(entry) for entry, _ in build.lenders), wanted]
-    manifests = [lines_if_any(path) for path in paths[:-1]] + [manifest.read_lines(wanted)]
+    # A lender that someone deleted by hand just has nothing to lend.
+    lent = [manifest.lines_if_any(layout.manifest(entry)) for entry, _ in build.lenders]
+    manifests = [*lent, manifest.read_lines(wanted)]
 
     def plan() -> Iterator[bytes]:
         for index, line, holder, held in manifest.with_first_holder(manifests):
@@ -56,12 +57,6 @@ def prepare(build: Build, wanted: str, content: Usage) -> Prepared:
 
     durable.write_file(os.path.join(directory, _PLAN), plan())
     return Prepared(batcher.spans(), totals.charge, totals.content)
-
-
-def lines_if_any(path: str) -> Iterator[bytes]:
-    """A lender that someone deleted by hand just has nothing to lend."""
-    with suppress(FileNotFoundError):
-        yield from manifest.read_lines(path)
 
 
 class Batch:

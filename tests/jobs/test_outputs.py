@@ -84,3 +84,9 @@ def test_a_conflict_replaces_nothing(cluster, directive, message):
 
     assert message in cluster.stager("wait", job, check=False).stderr
     assert read_tree(there) == {"file": b"old"}
+
+
+def test_a_glob_keeps_a_dangling_link_and_passes_over_a_pipe(cluster):
+    cluster.finish("#STAGER out * into=all\ncd $STAGER_DIR; touch file; ln -s gone last; mkfifo pipe")
+
+    assert sorted(os.listdir(cluster.work / "all")) == ["file", "last"]

@@ -52,12 +52,7 @@ def test_an_unmounted_tier_is_an_outage(top):
         write_tree(cluster.new_workplace() / "set", {"file": "input"})
         with mounts.tmpfs(cluster.tier, "size=1M"):
             job = cluster.submit("#STAGER in set\ncat $STAGER_DIR/set/file")
-            eventually(
-                lambda: (
-                    "is away" in cluster.squeue(job, "Comment")
-                    or "is away" in cluster.sandbox.daemon("serve").log.read_text()
-                )
-            )
+            eventually(lambda: "is away" in cluster.squeue(job, "Comment"))
             assert not list(cluster.tier.iterdir())
 
         cluster.stager("wait", job)

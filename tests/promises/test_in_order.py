@@ -69,3 +69,31 @@ def test_in_order_a_requeued_job_stages_in_what_its_last_run_put_out(cluster):
     cluster.stager("wait", job)
 
     assert (cluster.work / "count").read_text() == "2\n"
+
+
+def test_in_order_singleton_waits_for_a_cancelled_job_that_still_writes(cluster):
+    script = """
+        #STAGER out checkpoint to=checkpoint when=always
+        trap 'sleep 5; echo late > $STAGER_DIR/checkpoint; exit' TERM
+        touch started; sleep 100 & wait
+        """
+    parent = cluster.submit(script, "--job-name=chain")
+    child = cluster.submit("cat checkpoint", "--job-name=chain", "--dependency=singleton")
+    eventually((cluster.work / "started").exists)
+
+    cluster.run("scancel", parent)
+    cluster.stager("wait", child)
+
+    assert cluster.output(child) == "late\n"
+
+
+def test_in_order_a_held_job_can_be_retried_once_its_parent_is_rescued(cluster):
+    parent = cluster.submit("#STAGER out result into=home\necho 42 > $STAGER_DIR/misnamed")
+    child = cluster.submit("cat home/misnamed", f"--dependency=afterok:{parent}")
+    assert cluster.stager("wait", child, check=False).returncode == 1
+
+    cluster.stager("rescue", parent, "home")
+    cluster.stager("retry", child)
+    cluster.stager("wait", child)
+
+    assert cluster.output(child) == "42\n"

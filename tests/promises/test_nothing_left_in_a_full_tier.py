@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.rigs import mounts
-from tests.rigs.cluster import cluster_in, eventually, public_directory, read_tree, write_tree
+from tests.rigs.cluster import cluster_in, eventually, give, public_directory, read_tree, write_tree
 
 MIB = 1024**2
 
@@ -106,3 +106,16 @@ def test_nothing_left_of_a_failed_job_after_keep_failed(cluster):
     cluster.reaches(job, "kept")
 
     eventually(cluster.is_clean)
+
+
+def test_nothing_left_that_cannot_be_removed_keeps_other_things_from_being_evicted(cluster):
+    a, b = datasets(cluster, "ab", 4, MIB)
+    job = cluster.finish("#STAGER scratch size=4M\ncd $STAGER_DIR; mkdir d; head -c 4M /dev/zero > d/file")
+    foreign = Path(cluster.status(job)["directory"], "d")
+    give(foreign, "root")
+    cluster.prefetch(a, "--pin", "0")
+
+    cluster.prefetch(b)
+
+    assert cached(cluster) == ["b"]
+    give(next(cluster.tier.glob("trash/*/work")))

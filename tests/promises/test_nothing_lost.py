@@ -164,3 +164,59 @@ def test_nothing_lost_with_redis_wiped(cluster, service_too):
     assert (cluster.work / "copy").read_text() == "input"
     cluster.stager("rescue", stuck, "saved")
     assert read_tree(cluster.work / "saved") == {"file": b"1\n"}
+
+
+def test_nothing_lost_when_two_outs_take_one_name(cluster):
+    job = cluster.submit(
+        """
+        #STAGER out a to=merged; out b to=merged
+        cd $STAGER_DIR; mkdir a b; echo a > a/log; echo b > b/log
+        """
+    )
+
+    assert "two out lines put different files at" in cluster.stager("wait", job, check=False).stderr
+    cluster.stager("rescue", job, "saved")
+    assert read_tree(cluster.work / "saved") == {"a/log": b"a\n", "b/log": b"b\n"}
+
+
+def test_nothing_lost_of_a_task_that_is_copied_out_while_its_array_is_discarded(cluster, slow):
+    mounted = slow(write_tree(cluster.work / "set", {"big": b"x" * 3_000_000}), 1)
+    job = cluster.submit(f"#STAGER out r to=r\nln -s {mounted}/big $STAGER_DIR/r; exit $SLURM_ARRAY_TASK_ID", "-a0-1")
+    eventually(lambda: list(cluster.work.glob(".stager-*")))
+    cluster.reaches(f"{job}_1", "kept")
+
+    cluster.stager("discard", job)
+    cluster.stager("wait", f"{job}_0")
+
+    assert (cluster.work / "r").stat().st_size == 3_000_000
+
+
+def test_nothing_lost_that_a_failed_job_linked_to_in_its_inputs(cluster):
+    write_tree(cluster.work / "set", {"file": "input"})
+    job = cluster.submit("#STAGER in set\nln -s set/file $STAGER_DIR/link; false")
+    cluster.reaches(job, "kept")
+
+    assert "no output of job" in cluster.stager("retry", job, check=False).stderr
+    cluster.stager("rescue", job, "saved")
+
+    assert not (cluster.work / "saved/link").is_symlink()
+    assert read_tree(cluster.work / "saved") == {"link": b"input"}
+
+
+def test_nothing_lost_when_redis_rolls_back(cluster):
+    def redis(*command):
+        return cluster.run("redis-cli", "-s", cluster.sandbox.top / "redis/socket", *command, user="root").stdout
+
+    job = cluster.submit("#STAGER scratch size=1M\ntouch $STAGER_DIR/file; false")
+    record = f"Attempt:{cluster.reaches(job, 'kept')['id']}"
+
+    redis(
+        "eval",
+        "redis.call('hdel', KEYS[1], ARGV[1]); redis.call('decr', KEYS[2])",
+        2,
+        "stager:records",
+        "stager:serial",
+        record,
+    )
+
+    eventually(lambda: '"phase":"kept"' in redis("hget", "stager:records", record))

@@ -47,7 +47,7 @@ def run_as(user, *command, env=None, cwd="/", check=True):
         capture_output=True,
         text=True,
         errors="surrogateescape",
-        timeout=int(os.environ.get('XT',120)),
+        timeout=120,
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert not check or done.returncode == 0, f"{command}: {done.stdout}{done.stderr}"
@@ -189,7 +189,9 @@ class Cluster:
         )
 
     def reset(self):
-        print(self.run("scontrol", "--oneliner", "show", "job").stdout[-3000:], self.stager("status", user="root").stdout)
+        print(
+            self.run("scontrol", "--oneliner", "show", "job").stdout[-3000:], self.stager("status", user="root").stdout
+        )
         self.run("scancel", "--partition=main", user="root")
         eventually(lambda: not self.run("squeue", "-h").stdout)
 

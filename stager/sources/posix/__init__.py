@@ -23,7 +23,7 @@ class PosixSource(Destination):
             bare = False
         except OSError as error:
             raise self._outage(error.strerror) from None
-        mounted = os.path.ismount(root)
+        mounted = any(mount.point == root for mount in mounts.table())
         if bare and not mounted and (self.endpoint.was_mounted or mounts.in_fstab(root)):
             raise self._outage("not mounted")
         return mounted

@@ -72,6 +72,11 @@ class Walker:
                 raise StagerError(Cause.BAD_INPUT, f"{os.fsdecode(real)} is no file or directory; name one that is")
         self._crew.run(())
 
+    def add_other(self, path: bytes, shown: bytes) -> None:
+        """Keep a link that dangles, and leave out a pipe, socket or device."""
+        if stat.S_ISLNK((status := os.lstat(path)).st_mode):
+            self._add_link(_Place(path, shown, ()), os.readlink(path), status)
+
     def _add_top(self, place: _Place) -> bool:
         mounts.refresh(place.real)
         try:
@@ -140,7 +145,7 @@ class Walker:
         self._emit(Item(shown, kind, status.st_mode & 0o777, status.st_size, status.st_mtime_ns, version, origin))
 
     def _add_link(self, place: _Place, target: bytes, status: os.stat_result) -> None:
-        kept = target if self._stays_inside(place, target) else self._redirect(place, target)
+        kept = target if place.tops and self._stays_inside(place, target) else self._redirect(place, target)
         if kept is not None:
             self._emit(Item(place.shown, LINK, 0o777, 0, status.st_mtime_ns, b"", kept))
 

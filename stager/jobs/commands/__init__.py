@@ -1,0 +1,1 @@
+"""What users and operators ask of the service."""
