@@ -41,7 +41,8 @@ def kept_notice(attempt: Attempt) -> str:
 def _state(attempt: Attempt, row: Row | None) -> str:
     if attempt.phase is Phase.STAGING:
         return "staging"
-    if attempt.phase is Phase.READY:
+    only_waited = attempt.request.empty and not attempt.ending
+    if attempt.phase is Phase.READY or (only_waited and row and not row.ended):
         return "running" if row and not row.waiting else "ready"
     if attempt.phase is Phase.DELIVERING:
         return "staging-out"

@@ -13,6 +13,7 @@ from stager.model import limits
 from stager.model.manifest import Item, format_item
 from stager.model.orders import SweepSpool
 from stager.system import identity
+from stager.tiers.layout import make_in_root
 
 _RUN_BYTES = 32 * 1024**2
 
@@ -22,7 +23,7 @@ class Sorter:
 
     def __init__(self, manifest: str, what: str) -> None:
         self._directory = os.path.dirname(manifest)
-        os.makedirs(self._directory, 0o700, exist_ok=True)
+        make_in_root(self._directory, 0o700)
         self._what = what
         self._lock = threading.Lock()
         self._lines: list[bytes] = []

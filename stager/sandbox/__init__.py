@@ -97,6 +97,8 @@ class Sandbox:
                     raise refuse(f"{top / name} is in the way; use a new or empty directory")
         top.mkdir(parents=True, exist_ok=True)
         if os.geteuid() == 0:
+            if not any(top.iterdir()):
+                os.chown(top, 0, 0)
             if top.stat().st_uid != 0:
                 raise refuse(f"{top} belongs to another user, who could take over root's daemons; use a new directory")
             for parent in top.parents:

@@ -10,14 +10,14 @@ from stager.model.paths import ancestors, within
 from stager.model.records import Attempt
 from stager.model.usage import BLOCK_BYTES, Usage
 from stager.system import acl, durable, identity, trees
-from stager.tiers.layout import JOBS, RECORD, TMP, WORK, Layout
+from stager.tiers.layout import JOBS, RECORD, TMP, WORK, Layout, make_in_root
 
 
 def make(tier: str, attempt: Attempt, link: str) -> None:
     layout = Layout(tier).checked()
     if not os.path.exists(layout.path(JOBS, attempt.id)):
         _create(layout, attempt)
-    os.makedirs(os.path.dirname(link), 0o755, exist_ok=True)
+    make_in_root(os.path.dirname(link), 0o755)
     durable.write_link(link, layout.work(attempt.id))
 
 

@@ -19,6 +19,18 @@ CACHE, JOBS, TMP, TRASH = "cache", "jobs", "tmp", "trash"
 _MODES = {CACHE: 0o711, JOBS: 0o711, TMP: 0o700, TRASH: 0o700}
 
 
+def make_in_root(directory: str, mode: int) -> None:
+    """Create one of the directories of the service's `root`, but never the root: it may just be unmounted."""
+    try:
+        os.mkdir(directory, mode)
+    except FileExistsError:
+        return
+    except OSError as error:
+        raise StagerError(
+            Cause.OUTAGE, f"cannot create {directory} ({error.strerror}); is 'root:' mounted, and the service's own?"
+        ) from None
+
+
 def data_path(root: str) -> str:
     """An input's place inside its entry. It keeps its name, as programs go by suffixes."""
     return os.path.join(DATA, os.path.basename(root) or "root")

@@ -7,11 +7,11 @@ import random
 KB, MB = 1000, 1000**2
 
 SIZES = {
-    "small": lambda rng: [rng.randint(50 * KB, 150 * KB) for _ in range(40_000)],
-    "large": lambda rng: [2 * 1024**3] * 2,
-    "mixed": lambda rng: [100 * KB] * 6000 + [rng.randint(7 * MB, 10 * MB) for _ in range(450)],
+    "small": lambda rng: [rng.randint(50 * KB, 150 * KB) for _ in range(20_000)],
+    "large": lambda rng: [1024**3] * 2,
+    "mixed": lambda rng: [100 * KB] * 3000 + [rng.randint(7 * MB, 10 * MB) for _ in range(225)],
     "tiny": lambda rng: [rng.randint(1 * KB, 8 * KB) for _ in range(100_000)],
-    "skewed": lambda rng: [min(int(rng.lognormvariate(10, 2.6)), 1000 * MB) for _ in range(6000)],
+    "skewed": lambda rng: [min(int(rng.lognormvariate(10, 2.6)), 1000 * MB) for _ in range(3000)],
 }
 
 

@@ -17,7 +17,13 @@ _RCLONE = 'rclone copy --config "" --transfers {0} --checkers {0} --multi-thread
 
 # rsync, and fpsync through it, checksum every file that they transfer.
 PEERS = [
-    Peer("fpsync", True, 'fpsync -n {} -f {} -s 64m -t "$WORK" "$FROM/" "$TO/"', ((32, 200), (64, 200)), ((4, 2000),)),
+    Peer(
+        "fpsync",
+        True,
+        'fpsync -n {} -f {} -s 64m -t "$WORK" "$FROM/" "$TO/"',
+        ((64, 200), (128, 200), (32, 200)),
+        ((4, 2000),),
+    ),
     Peer("rclone", True, _RCLONE, ((64, 16), (128, 32)), ((4, 4),)),
     Peer("rsync", True, 'rsync -a {} "$FROM/" "$TO/"', (("--inplace",),), (("",), ("--inplace",))),
     Peer(
