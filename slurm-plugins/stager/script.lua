@@ -50,7 +50,7 @@ end
 function script.read(text, is_envelope)
   local directives, header, at, number = {}, {}, 1, 1
   while at <= #text do
-    local line, after = text:match("^([^\n]*)\n?()", at)
+    local line, after = text:match("^([^\r\n]*)\r?\n?()", at)
     if trimmed(line):find("^[^#]") then
       break
     end
@@ -59,7 +59,7 @@ function script.read(text, is_envelope)
       if rest then
         directives[#directives + 1] = {"line " .. number, rest}
       end
-      header[#header + 1] = rest and script.visible(rest) or line:gsub("\r$", "")
+      header[#header + 1] = rest and script.visible(rest) or line
     end
     at, number = after, number + 1
   end
@@ -70,7 +70,7 @@ end
 -- The lines of --bb or --bbf, where `#STAGER` may be left out.
 function script.read_option(text)
   local directives = {}
-  for line in text:gmatch("[^\n]+") do
+  for line in text:gmatch("[^\r\n]+") do
     local rest = directive_text(line) or trimmed(line):match("^[^#].*")
     if rest then
       directives[#directives + 1] = {"--bb", rest}

@@ -38,12 +38,12 @@ def ls(as_json: bool) -> None:
 @cache.command()
 @click.argument("entry")
 def unpin(entry: str) -> None:
-    """End your prefetch pins on ENTRY, an id or a source path."""
+    """End your prefetch pins on ENTRY, an id, source path or staged path."""
     print_lines(client.call("unpin", path=_named(entry)))
 
 
 @cache.command()
 @click.argument("entry")
 def evict(entry: str) -> None:
-    """Remove ENTRY, an id or a source path, unless it is in use. For operators."""
+    """Remove ENTRY, an id, source path or staged path, unless it is in use. For operators."""
     print_lines(client.call("evict", path=_named(entry), timeout_s=None))

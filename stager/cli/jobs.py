@@ -17,7 +17,7 @@ Report = dict[str, Any]
 def _detail(job: Report) -> str:
     if job.get("activity"):
         return str(job["activity"])
-    if job.get("error"):
+    if job["state"].endswith("-failed"):
         return "{cause}: {message}".format_map(job["error"])
     return job.get("notice") or ""
 
@@ -40,6 +40,14 @@ def _describe(job: Report) -> Iterator[str]:
         yield f"  mend the cause, then run `stager retry {job['job']}`"
     if job.get("notice"):
         yield f"  {job['notice']}"
+
+
+def _act(name: str, job: str, as_json: bool, path: str = "") -> None:
+    lines = client.call(name, job=job, path=path, timeout_s=None)
+    if as_json:
+        print_json(client.call("status", job=job))
+    else:
+        print_lines(lines)
 
 
 @click.command()
@@ -88,21 +96,24 @@ def wait(job: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("job")
-def retry(job: str) -> None:
+@json_option
+def retry(job: str, as_json: bool) -> None:
     """Try a failed stage-in or stage-out again."""
-    print_lines(client.call("retry", job=job, timeout_s=None))
+    _act("retry", job, as_json)
 
 
 @click.command()
 @click.argument("job")
 @click.argument("dest")
-def rescue(job: str, dest: str) -> None:
+@json_option
+def rescue(job: str, dest: str, as_json: bool) -> None:
     """Move what a job left in its directory to DEST. No file there is replaced."""
-    print_lines(client.call("rescue", job=job, path=in_full(dest), timeout_s=None))
+    _act("rescue", job, as_json, in_full(dest))
 
 
 @click.command()
 @click.argument("job")
-def discard(job: str) -> None:
+@json_option
+def discard(job: str, as_json: bool) -> None:
     """Delete a job's kept directory, and any undelivered outputs with it."""
-    print_lines(client.call("discard", job=job, timeout_s=None))
+    _act("discard", job, as_json)

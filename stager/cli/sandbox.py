@@ -50,4 +50,4 @@ def down(directory: Path) -> None:
     from stager.sandbox import Sandbox
 
     Sandbox(directory).down()
-    click.echo(f"The sandbox is down. Its files are still in {directory}.")
+    click.echo(f"The sandbox is down, and its jobs are cancelled. Its files are still in {directory}.")

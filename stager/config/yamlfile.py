@@ -71,12 +71,15 @@ def _load(path: Path, model: type[S]) -> S:
     except OSError as error:
         raise from_os(error, "read", str(path)) from None
     except MarkedYAMLError as error:
-        problem = f"line {error.problem_mark.line + 1}: {error.problem}; mend the YAML (indent with spaces)"
+        problem = f"line {error.problem_mark.line + 1}: {error.problem}; this is not valid YAML"
     except (YAMLError, RecursionError):
         problem = "not YAML; save it as UTF-8 text"
     except ValidationError as error:
         problem = " | ".join(_describe(document, detail) for detail in error.errors()[:5])
     raise StagerError(Cause.BAD_INPUT, f"{path}: {problem}")
+
+
+_MENDS = {"missing": "missing; add it", "tuple_type": "write a list, like [a, b]"}
 
 
 def _describe(document: object, detail: ErrorDetails) -> str:
@@ -88,5 +91,7 @@ def _describe(document: object, detail: ErrorDetails) -> str:
         line = (document.lc.data or {}).get(key, [line])[0]
         document = document[key]
     where = ".".join(map(str, detail["loc"]))
-    message = "missing; add it" if detail["type"] == "missing" else detail["msg"].removeprefix("Value error, ")
-    return ": ".join(filter(None, (f"line {line + 1}", where, message)))
+    message = _MENDS.get(detail["type"], detail["msg"].removeprefix("Value error, "))
+    # Rules between sections belong to no one line.
+    place = f"line {line + 1}" if where or detail["type"] == "key" else ""
+    return ": ".join(filter(None, (place, where, message)))

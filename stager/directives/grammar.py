@@ -87,7 +87,7 @@ def _joined(lines: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
 def _one_of(text: str, known: Collection[str], what: str) -> str:
     if text.lower() in known:
         return text.lower()
-    close = difflib.get_close_matches(text.lower()[:40], known, n=1, cutoff=0.55)
+    close = difflib.get_close_matches(text.lower()[:40], known, n=1)
     mend = f"did you mean '{close[0]}'?" if close else f"use one of: {', '.join(known)}"
     raise Mistake(f"unknown {what} '{text[:60]}'; {mend}")
 
@@ -103,9 +103,7 @@ def _options(words: list[Word], keys: Collection[str], flags: Collection[str] = 
             raise Mistake(f"write {name}=VALUE, with no spaces around the =")
         elif name not in flags:
             known = ", ".join([*(f"{key}=" for key in keys), *flags])
-            raise Mistake(
-                f"unexpected word '{word.text[:60]}'; name one path, quoted if it has spaces (options: {known})"
-            )
+            raise Mistake(f"unexpected word '{word.text[:60]}'; the options are {known} (quote a path with spaces)")
         if name in options:
             raise Mistake(f"{name} is given twice; keep one")
         options[name] = word
@@ -135,7 +133,7 @@ class _Reader:
     _directories: set[str] = field(default_factory=set)
 
     def read_in(self, words: list[Word]) -> None:
-        source = _subject(words, ("as", "list"), "in PATH [as=NAME]")
+        source = _subject(words, ("as", "list"), "in PATH [as=NAME], with one file or directory")
         options = _options(words[1:], ("as",))
         path = absolute(source.text, self.work_dir)
         if source.wild:
@@ -174,9 +172,9 @@ class _Reader:
     def read_scratch(self, words: list[Word]) -> None:
         if len(words) == 2 and words[1].key is None and re.fullmatch(r"(?i)[kmgtp]?i?b?", words[1].text):
             words = [Word(words[0].key, words[0].text + words[1].text)]
+        if not words or words[0].key is None:
+            raise Mistake("write: scratch size=200G")
         options = _options(words, ("size",))
-        if not options:
-            raise Mistake("scratch needs a size; write: scratch size=200G")
         if self.scratch_bytes is not None:
             raise Mistake("scratch is given twice; keep one")
         self.scratch_bytes = parse_size(options["size"].text)

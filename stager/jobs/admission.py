@@ -16,6 +16,7 @@ from stager.model.usage import BLOCK_BYTES, Usage
 from stager.policy.placement import Need, NoRoom, TierFacts, place, refuse_if_never_fits
 from stager.policy.schema import Policy
 from stager.tiers.layout import Layout
+from stager.units import format_size
 
 _PAUSE_S = 0.2
 """So that a busy ledger does not keep every waiting job planning."""
@@ -52,7 +53,7 @@ class Admission:
             if isinstance(outcome, Plan) and not outcome.shortfall:
                 return self._commit(claim, walks, outcome, spared)
             if isinstance(outcome, NoRoom):
-                claim.activity = f"waiting for room for {outcome.need.size}"
+                claim.activity = f"waiting for room for {format_size(outcome.need.size.size_bytes)}"
             else:
                 claim.activity = "making room"
                 for tier, shortfall in outcome.shortfall.items():

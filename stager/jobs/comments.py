@@ -31,7 +31,8 @@ class Comments:
         self._writing = asyncio.Lock()
 
     def _wanted(self, attempt: Attempt, row: Row) -> str:
-        if (row.comment and not row.comment.startswith(_OURS)) or (attempt.request.empty and not attempt.failure):
+        only_waits = attempt.request.empty and not attempt.failure
+        if not row.comment.startswith(_OURS) and (row.comment or only_waits):
             return row.comment
         if attempt.failure:
             return f"{_OURS}stage-in failed; mend the cause, then run: stager retry {attempt.job.label}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from stager.jobs.site import Site
 from stager.model.records import WAITING, Attempt, Claim, Counters, Ending, Entry, EntryState, Found, Phase
-from stager.slurm.queue import Row
+from stager.slurm.queue import Row, Snapshot
 from stager.tiers.layout import Layout
 from stager.units import format_duration, format_size
 
@@ -35,20 +35,28 @@ def kept_notice(attempt: Attempt) -> str:
         return f"the outputs of job {label} were not delivered, and wait for `stager retry {label}`, {save}"
     unless = " unless the room is needed" if attempt.evictable else ""
     left = format_duration(attempt.until - time.time())
-    return f"what job {label} left ({attempt.room}) is kept for {left}{unless}; use {save}"
+    return f"what job {label} left ({format_size(attempt.room.size_bytes)}) is kept for {left}{unless}; use {save}"
 
 
-def _state(attempt: Attempt, row: Row | None) -> str:
-    if attempt.phase is Phase.STAGING:
-        return "staging"
-    only_waited = attempt.request.empty and not attempt.ending
-    if attempt.phase is Phase.READY or (only_waited and row and not row.ended):
+def _state(attempt: Attempt, snapshot: Snapshot) -> str:
+    row = snapshot.rows.get(attempt.job.id)
+    # An empty snapshot that never began stands for a Slurm that did not answer.
+    queued = not row.ended if row else not snapshot.began
+    if attempt.phase in (Phase.STAGING, Phase.DELIVERING):
+        return "staging" if attempt.phase is Phase.STAGING else "staging-out"
+    if attempt.phase is Phase.READY or (row and queued and not attempt.ending):
         return "running" if row and not row.waiting else "ready"
-    if attempt.phase is Phase.DELIVERING:
-        return "staging-out"
-    if attempt.failure:
-        return "stage-in-failed" if attempt.ending is Ending.UNSTARTED else "stage-out-failed"
-    return "kept" if attempt.phase is Phase.KEPT and not attempt.evictable else "done"
+    if attempt.failure and attempt.ending is Ending.UNSTARTED:
+        return "stage-in-failed" if queued else "cancelled"
+    if attempt.phase is Phase.KEPT and not attempt.evictable:
+        return "stage-out-failed" if attempt.failure else "kept"
+    if attempt.failure and attempt.phase is not Phase.KEPT:
+        return "rescued" if attempt.rescue_to else "discarded"
+    if row and row.waiting:
+        return "waiting"
+    return {Ending.UNSTARTED: "cancelled", Ending.FAILURE: "failed", Ending.HURRIED: "failed"}.get(
+        attempt.ending or Ending.SUCCESS, "done"
+    )
 
 
 def of_claim(claim: Claim, site: Site) -> Report:
@@ -73,7 +81,8 @@ def of_claim(claim: Claim, site: Site) -> Report:
     }
 
 
-def of_attempt(attempt: Attempt, site: Site, row: Row | None = None) -> Report:
+def of_attempt(attempt: Attempt, site: Site, snapshot: Snapshot) -> Report:
+    row = snapshot.rows.get(attempt.job.id)
     outputs = [
         {
             "path": o.path or ".",
@@ -86,7 +95,7 @@ def of_attempt(attempt: Attempt, site: Site, row: Row | None = None) -> Report:
     exists = attempt.tier and attempt.phase in (Phase.READY, Phase.DELIVERING, Phase.KEPT)
     return of_claim(attempt, site) | {
         "job": attempt.job.label,
-        "state": _state(attempt, row),
+        "state": _state(attempt, snapshot),
         "ending": attempt.ending,
         "slurm_state": row and row.state,
         "outputs": outputs,
@@ -97,7 +106,9 @@ def of_attempt(attempt: Attempt, site: Site, row: Row | None = None) -> Report:
 
 def of_row(row: Row) -> Report:
     """For a job that has not reached Stager."""
-    state, activity = ("done", None) if row.ended else ("waiting", f"Slurm has not asked for it ({row.state})")
+    state, activity = (
+        ("done", None) if row.ended else ("waiting", f"Slurm has not begun a stage-in: {row.state}, {row.reason}")
+    )
     return {
         "job": row.job.label,
         "uid": row.user.uid,

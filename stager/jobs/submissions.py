@@ -36,7 +36,8 @@ def check(service: Service, sealed: str, uid: int, name: str, array: bool) -> li
     """Raise what can be told at submission, with no file system. Returns notices for the user."""
     site = service.site
     job = Job(site.config.cluster, 0, 0, name, task_id=0 if array else None)
-    request = _request(service, open_envelope(sealed), job, uid)
+    envelope = open_envelope(sealed)
+    request = _request(service, envelope, job, uid)
     refuse_if_never_fits([scratch_need(site.policy, request)], [site.ledger.limits(tier) for tier in site.policy.tiers])
     kept = [a for a in site.ledger.directories.values() if a.user.uid == uid and a.phase is Phase.KEPT]
     # A directory that will expire is mentioned once; one that waits for its owner, every time.
@@ -45,7 +46,9 @@ def check(service: Service, sealed: str, uid: int, name: str, array: bool) -> li
         attempt.told = True
         site.store.save(attempt)
     more = [f"and {len(news) - _NOTICES} more; see `stager status`"] if len(news) > _NOTICES else []
-    return [*map(kept_notice, news[:_NOTICES]), *more]
+    # srun and salloc say only that the job is queued, even once it is held.
+    hint = [] if envelope.exports else ["staging comes first; if the job does not start, see `stager status`"]
+    return [*map(kept_notice, news[:_NOTICES]), *more, *hint]
 
 
 async def stage_in(service: Service, job_id: int, user: User, token: str, sealed: str, wait_s: float) -> bool:

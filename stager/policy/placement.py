@@ -68,17 +68,18 @@ def refuse_if_never_fits(needs: Sequence[Need], tiers: Sequence[TierFacts]) -> N
     if isinstance(outcome, NoRoom):
         need = outcome.need
         total = sum((other.size for other in needs), Usage())
-        rest = f", and the whole job {total}" if total != need.size else ""
-        sizes = ", ".join(_describe(tier, total) for tier in tiers if need.purpose in tier.holds)
+        usable = [tier for tier in tiers if need.purpose in tier.holds]
+        by_files = any(total.files > tier.capacity.files for tier in usable)
+
+        def amount(usage: Usage) -> str:
+            return str(usage) if by_files else format_size(usage.size_bytes)
+
+        rest = f", and the whole job {amount(total)}" if total != need.size else ""
+        limits = ", ".join(f"tier {tier.name} holds at most {amount(tier.capacity)}" for tier in usable)
         raise StagerError(
             Cause.TIER_FULL,
-            f"{need.label} needs {need.size}{rest}, but {sizes}; ask for less, or for a larger tier",
+            f"{need.label} needs {amount(need.size)}{rest}, but {limits}; ask for less, or for a larger tier",
         )
-
-
-def _describe(tier: TierFacts, wanted: Usage) -> str:
-    files = f" and {tier.capacity.files} files" if wanted.files > tier.capacity.files else ""
-    return f"tier {tier.name} holds at most {format_size(tier.capacity.size_bytes)}{files}"
 
 
 @dataclass(frozen=True)

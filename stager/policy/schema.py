@@ -52,6 +52,9 @@ class Policy(Section):
         for name, source in self.sources.items():
             if any(within(source.path, tier.path) for tier in self.tiers.values()):
                 raise ValueError(f"source {name} lies inside a tier; give the tier a directory of its own")
+        largest = max(tier.capacity for tier in self.tiers.values() if "scratch" in tier.holds)
+        if (self.default_scratch or 0) >= largest:
+            raise ValueError("default_scratch fits into no tier; lower it")
         return self
 
     def scratch_bytes(self, asked: int | None) -> int:

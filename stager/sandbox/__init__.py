@@ -168,6 +168,10 @@ class Sandbox:
     def down(self) -> None:
         self.environment()
         try:
+            # Only slurmctld can end the jobs, whose processes would outlive their slurmd.
+            if any(self.daemon(node).pid for node in files.NODES) and not self.daemon("slurmctld").pid:
+                with suppress(StagerError):
+                    self.start("slurmctld")
             if self.daemon("slurmctld").pid:
                 self._run("scancel", "--partition=main", "--signal=KILL", "--full")
                 self._run("scancel", "--partition=main")

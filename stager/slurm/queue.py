@@ -68,7 +68,8 @@ class Row:
 
     @property
     def held_by_stager(self) -> bool:
-        return self.waiting and self.reason.startswith("burst_buffer/lua: slurm_bb_")
+        # Some releases name the plugin before the hook that failed.
+        return self.waiting and self.reason.removeprefix("burst_buffer/lua: ").startswith("slurm_bb_")
 
     @property
     def address(self) -> str:

@@ -84,3 +84,27 @@ def test_without_a_service(top):
 
     assert done.returncode == 69
     assert "start `stager serve`" in done.stderr
+
+
+def test_unpin_takes_the_staged_path(cluster):
+    staged = cluster.prefetch(write_tree(cluster.work / "set", {"file": "input"}))["path"]
+
+    cluster.stager("cache", "unpin", staged)
+
+    assert cluster.run("ls", staged, check=False).returncode
+
+
+def test_status_asks_for_action_only_while_there_is_something_to_do(cluster):
+    held = cluster.submit("#STAGER in missing\ntrue")
+    stuck = cluster.submit("#STAGER out missing to=missing\ntrue")
+    failed = cluster.submit("#STAGER scratch size=1M\nfalse")
+    for job in (held, stuck, failed):
+        cluster.stager("wait", job, check=False)
+
+    def states():
+        return [job["state"] for job in cluster.report("status", user=ALICE)[-3:]]
+
+    eventually(lambda: states() == ["stage-in-failed", "stage-out-failed", "failed"])
+    cluster.run("scancel", held)
+    cluster.stager("discard", stuck)
+    eventually(lambda: states() == ["cancelled", "discarded", "failed"])

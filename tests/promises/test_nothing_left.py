@@ -101,3 +101,15 @@ def test_nothing_left_by_a_stray_on_the_tier(cluster):
     cluster.sandbox.start("serve")
 
     eventually(cluster.is_clean)
+
+
+def test_nothing_left_and_the_job_goes_on_after_slurmctld_restarts(cluster, copying):
+    cluster.sandbox.daemon("slurmctld").stop()
+    cluster.sandbox.start("slurmctld")
+
+    # Slurm tears the stage-in down and puts the job off for a minute, which this cuts short.
+    cluster.reaches(copying, "waiting")
+    cluster.run("scontrol", "update", f"JobId={copying}", "StartTime=now", user="root")
+    cluster.stager("wait", copying)
+
+    eventually(cluster.is_clean)

@@ -23,12 +23,13 @@ io.write(table.concat(found, ","), "|", table.concat(script.variables(directives
         ("#!/bin/sh\n# STAGER in a\n##STAGER in b\n#stagers are nice\ntrue\n", "||"),
         ("#STAGER in $A \"${B} # $C\" '$D' \\$E a#$F # $G\n", "line 1|A,B,C,F|"),
         ("#STAGER in 'a \\\n#STAGER $A' $B", "line 1,line 2|B|"),
+        ("#STAGER in a\r\n\r\n#STAGER in b\r#STAGER in c\r", "line 1,line 3,line 4||"),
         ("true\n\n  #STAGER in a\n", "||3"),
         ("cat <<-'END' | sbatch\n#STAGER in a\n\tEND\ntrue", "||"),
         ("cat <<END\nEND\ncat <<< word\n#STAGER in a", "||4"),
         ("echo $((1 << n))\n#STAGER in a", "||2"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_directives_variables_and_misplaced_lines(lua, text, found):
     assert subprocess.check_output([lua, "-e", READ], input=text, text=True) == found

@@ -32,7 +32,9 @@ def entries(caller: Caller) -> list[Entry]:
 
 
 def _named(caller: Caller, name: str) -> list[Entry]:
-    if named := [entry for entry in entries(caller) if name in (entry.id, entry.root)]:
+    """By id, source path or staged path."""
+    parts = name.split("/")
+    if named := [entry for entry in entries(caller) if name == entry.root or entry.id in parts]:
         return named
     raise StagerError(Cause.NOT_FOUND, f"{name} is not in the cache; see `stager cache ls`")
 

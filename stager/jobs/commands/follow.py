@@ -17,13 +17,13 @@ _QUEUE_AGE_S, _SOON_S, _PATIENCE_S = 1, 0.1, 2
 _RECENT = 20
 
 
-def _report(caller: Caller, job: str, rows: list[Row]) -> list[Report]:
-    attempts, by_id = caller.attempts(job), {row.job.id: row for row in rows}
+def _report(caller: Caller, job: str, snapshot: Snapshot) -> list[Report]:
+    attempts, rows = caller.attempts(job), caller.rows(job, snapshot)
     last = {attempt.id for attempt in latest(attempts)}
     shown = [attempt for attempt in attempts if attempt.id in last or attempt.phase is not Phase.DONE]
     seen = {attempt.job.id for attempt in shown}
     return [
-        *(reports.of_attempt(attempt, caller.service.site, by_id.get(attempt.job.id)) for attempt in shown),
+        *(reports.of_attempt(attempt, caller.service.site, snapshot) for attempt in shown),
         *(reports.of_row(row) for row in rows if row.job.id not in seen),
     ]
 
@@ -40,11 +40,13 @@ async def status(caller: Caller, job: str) -> list[Report]:
         except (StagerError, TimeoutError):
             snapshot = Snapshot(0, [])
     if job:
-        return _report(caller, job, caller.rows(job, snapshot))
-    mine = [a for a in service.attempts if caller.may_see(a.user) and (a.failure or not a.request.empty)]
-    done = [attempt for attempt in latest(mine) if attempt.phase is Phase.DONE][-_RECENT:]
-    shown = done + [attempt for attempt in mine if attempt.phase is not Phase.DONE]
-    return [reports.of_attempt(attempt, service.site, snapshot.rows.get(attempt.job.id)) for attempt in shown]
+        return _report(caller, job, snapshot)
+    mine = [a for a in service.attempts if caller.may_see(a.user)]
+    done = [attempt for attempt in latest(mine) if attempt.phase is Phase.DONE]
+    held = [attempt for attempt in done if attempt.failure and (row := snapshot.rows.get(attempt.job.id)) and row.held]
+    shown = {a.id: a for a in (*done[-_RECENT:], *held, *(a for a in mine if a.phase is not Phase.DONE))}
+    in_order = sorted(shown.values(), key=lambda a: (a.job.array_id or a.job.id, a.job.task_id or 0, a.created_at))
+    return [reports.of_attempt(attempt, service.site, snapshot) for attempt in in_order]
 
 
 def _at_rest(caller: Caller, job: str, is_so: bool = True) -> bool:
@@ -67,9 +69,9 @@ async def wait(caller: Caller, job: str, wait_s: float) -> Report:
     await service.open_for_business(wait_s)
     deadline, age_s = time.monotonic() + wait_s, 0.0
     while True:
-        rows = caller.rows(job, await service.queue.read(age_s))
-        if (over := _over(caller, job, rows)) or time.monotonic() > deadline:
-            return {"over": over, "jobs": _report(caller, job, rows)}
+        snapshot = await service.queue.read(age_s)
+        if (over := _over(caller, job, caller.rows(job, snapshot))) or time.monotonic() > deadline:
+            return {"over": over, "jobs": _report(caller, job, snapshot)}
         resting = _at_rest(caller, job)
         age_s = _SOON_S if resting and caller.attempts(job) else _QUEUE_AGE_S
         if await service.site.changed.until(partial(_at_rest, caller, job, not resting), age_s):

@@ -133,9 +133,11 @@ class _Copy:
             if self._cached:
                 mounts.refresh(b"", self._source)
             status = os.fstat(self._source)
+            # Some file systems call a file empty until it is read.
+            hidden = not self.item.size and os.pread(self._source, 1, 0)
         except OSError as error:
             raise self._read_error(error) from None
-        if not versions.unchanged(self.item, status):
+        if hidden or not versions.unchanged(self.item, status):
             raise self._changed()
         try:
             self._sink.finish(self.item, self._target, checksum.label(value))

@@ -81,7 +81,7 @@ class Destination:
             raise refusal(errno.ENOTDIR, "write into", path)
         directory = existing if is_directory else os.path.dirname(existing)
         if not os.access(directory, os.W_OK | os.X_OK):
-            raise refusal(errno.EACCES, f"write {os.fsdecode(path)} in", directory)
+            raise refusal(errno.EACCES, "write in" if path == directory else f"write {os.fsdecode(path)} in", directory)
         return os.fsdecode(path)
 
     def _allowed(self, path: bytes) -> bytes:
