@@ -74,14 +74,14 @@ local function await(hook, job_id, query, body)
   end
 end
 
-local function has_directives(script_path)
-  local line = envelope.read(script_path)
+local function has_directives(script_path, job_info)
+  local line = envelope.read(script_path, job_info)
   return line and envelope.has_directives(line)
 end
 
 -- The only hook that runs before sbatch returns and knows the job's id, by its script's path.
-function hooks.job_process(script_path)
-  local line = envelope.read(script_path)
+function hooks.job_process(script_path, _, _, job_info)
+  local line = envelope.read(script_path, job_info)
   if not line then
     return slurm.ERROR, NOT_SEALED
   end
@@ -106,8 +106,8 @@ function hooks.setup(job_id, uid, gid)
   return slurm.SUCCESS
 end
 
-function hooks.test_data_in(job_id, script_path)
-  local line = envelope.read(script_path)
+function hooks.test_data_in(job_id, script_path, _, _, job_info)
+  local line = envelope.read(script_path, job_info)
   if not line then
     return slurm.ERROR, NOT_SEALED
   end
@@ -115,7 +115,7 @@ function hooks.test_data_in(job_id, script_path)
 end
 
 function hooks.test_data_out(job_id, script_path, _, _, job_info)
-  if not has_directives(script_path) then
+  if not has_directives(script_path, job_info) then
     return slurm.SUCCESS
   end
   local state = job_info and job_info.job_state
@@ -125,8 +125,8 @@ end
 hooks.data_in = POLLED and nothing or hooks.test_data_in
 hooks.data_out = POLLED and nothing or hooks.test_data_out
 
-function hooks.paths(job_id, script_path, path_file)
-  if has_directives(script_path) then
+function hooks.paths(job_id, script_path, path_file, _, _, job_info)
+  if has_directives(script_path, job_info) then
     local source = assert(io.open(dofile(here .. "site.lua").run_dir .. "/job-environment"))
     local target = assert(io.open(path_file, "w"))
     target:write(source:read("*a"), job_id, "\n")

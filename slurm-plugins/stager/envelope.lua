@@ -32,8 +32,13 @@ function envelope.has_directives(line)
   return line:sub(1, #mark) == mark
 end
 
--- The first line that Slurm takes for a directive, if it is an envelope.
-function envelope.read(script_path)
+-- The first line that Slurm takes for a directive, if it is an envelope. From 23.02 hooks get the
+-- job's record, and need it: the script of an array's task may not be at the path that they get.
+function envelope.read(script_path, job_info)
+  local recorded = job_info and job_info.burst_buffer
+  if recorded then
+    return envelope.is_one(recorded) and recorded:match("^[^\n]*") or nil
+  end
   local file = io.open(script_path)
   if not file then
     return nil

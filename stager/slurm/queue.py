@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import time
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,7 @@ _ENDED = frozenset(
     ]
 )
 _WAITING = frozenset(["PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT", "RESV_DEL_HOLD"])
+_HOOK_FAILED = re.compile(r"burst_buffer/lua: (JobHeldAdmin: )?slurm_bb_")
 _STAGING_OUT = frozenset(["post-run", "staging-out", "staged-out"])
 _UNSTAGED = frozenset(["pending", "teardown", "teardown-fail", "complete"])
 
@@ -68,8 +70,7 @@ class Row:
 
     @property
     def held_by_stager(self) -> bool:
-        # Some releases name the plugin before the hook that failed.
-        return self.waiting and self.reason.removeprefix("burst_buffer/lua: ").startswith("slurm_bb_")
+        return self.waiting and bool(_HOOK_FAILED.match(self.reason))
 
     @property
     def address(self) -> str:

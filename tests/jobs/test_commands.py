@@ -35,7 +35,8 @@ def test_stats_and_metrics_agree(cluster):
 
 def test_an_interrupted_prefetch_stops_its_transfer(cluster, slow):
     mounted = slow(write_tree(cluster.work / "set", {"file": b"x" * 15_000_000}), 1)
-    prefetch = subprocess.Popen(["stager", "prefetch", mounted], env=cluster.environment(), stderr=subprocess.PIPE)
+    command = ["env", "--default-signal=INT", "stager", "prefetch", mounted]
+    prefetch = subprocess.Popen(command, env=cluster.environment(), stderr=subprocess.PIPE)
     eventually(lambda: b"copying" in prefetch.stderr.readline())
 
     prefetch.send_signal(signal.SIGINT)
