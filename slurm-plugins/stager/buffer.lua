@@ -128,6 +128,10 @@ hooks.data_out = POLLED and nothing or hooks.test_data_out
 function hooks.paths(job_id, script_path, path_file, _, _, job_info)
   if has_directives(script_path, job_info) then
     local source = assert(io.open(dofile(here .. "site.lua").run_dir .. "/job-environment"))
+    -- Newer releases make no directory for an array's task, yet expect this file in it.
+    local mkdir, directory = require("posix.sys.stat").mkdir, path_file:match("^(.*)/")
+    mkdir(directory:match("^(.*)/"), tonumber("700", 8))
+    mkdir(directory, tonumber("700", 8))
     local target = assert(io.open(path_file, "w"))
     target:write(source:read("*a"), job_id, "\n")
     source:close()
