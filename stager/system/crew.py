@@ -1,48 +1,20 @@
 """Threads matched to the storage: one where it is fast, dozens where they would only wait."""
 
 import os
-import random
-import socket
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
 from typing import Generic, TypeVar
+
+from stager.system.cores import Core
 
 T = TypeVar("T")
 
 MOST_THREADS = 64
 _BUSY_CORES = 0.7
 _FIRST_LOOK_S, _LAST_LOOK_S = 0.015, 0.5
-
-
-_choosing = threading.Lock()
-
-
-@cache
-def _own_core() -> tuple[int, socket.socket]:
-    """A core that no other mover has taken, if there is one. The socket's name is the claim."""
-    cores = list(os.sched_getaffinity(0))
-    random.shuffle(cores)
-    claim = socket.socket(socket.AF_UNIX)
-    for core in cores:
-        with suppress(OSError):
-            claim.bind(f"\0stager-core-{core}")
-            break
-    return core, claim
-
-
-def _huddle() -> None:
-    """Put this thread on the process's one core, where it runs until it blocks.
-
-    Threads that are spread over cores pass the GIL back and forth at every system call, and each
-    pass is a wake-up. That doubles the cost of a small file.
-    """
-    with _choosing, suppress(OSError):
-        os.sched_setaffinity(0, [_own_core()[0]])
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 class Crew(Generic[T]):
@@ -59,6 +31,7 @@ class Crew(Generic[T]):
         self._lock = threading.Lock()
         self._running = 0
         self._queued_s: dict[int, float] = {}
+        self._core = Core()
         self._idle = threading.Event()
         self._error: BaseException | None = None
 
@@ -83,6 +56,7 @@ class Crew(Generic[T]):
                     self._hire()
                     pause = _FIRST_LOOK_S / 2
             pause, began, used = min(pause * 2, _LAST_LOOK_S), time.monotonic(), time.process_time()
+        self._core.release()
         if self._error:
             raise self._error
 
@@ -100,7 +74,7 @@ class Crew(Generic[T]):
             while self._error is None:
                 if alone and self.threads > 1:
                     alone = False
-                    _huddle()
+                    self._core.enter()
                 try:
                     item = self._items.popleft()
                 except IndexError:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from stager.sandbox import Sandbox
 from tests.bench import inputs
+from tests.bench.jobs import time_job
 from tests.bench.memory import warm_memory
 from tests.bench.peers import PEERS
 from tests.rigs import mounts, processes
@@ -44,9 +45,13 @@ class Bench:
             yield self.top / ("slow" if kind == "slow" else "data") / name
 
     def stager(self, *arguments):
+        return self.run(STAGER, *arguments)
+
+    def run(self, *arguments):
+        """As an ordinary user, but for what only operators may do."""
         nobody = pwd.getpwnam("nobody")
         user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []} if "evict" not in arguments else {}
-        done = subprocess.run([STAGER, *arguments], env=self.environment, capture_output=True, cwd="/", **user)
+        done = subprocess.run(arguments, env=self.environment, capture_output=True, cwd="/", **user)
         assert done.returncode == 0, done.stderr
         return done
 
@@ -149,6 +154,12 @@ def spread(seconds):
     return f"{statistics.median(seconds):.2f} ({min(seconds):.2f}-{max(seconds):.2f})"
 
 
+def print_table(header, rows):
+    for cells in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(cells) + " |")
+    print()
+
+
 def say(text):
     print(text, file=sys.stderr, flush=True)
 
@@ -163,7 +174,7 @@ def main():
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_args()
     os.umask(0o022)
-    rows = []
+    rows, job_rows = [], []
     with tempfile.TemporaryDirectory(prefix="stager-bench.", dir="/var/tmp") as top, ExitStack() as stack:
         os.chmod(top, 0o755)
         bench = Bench(Path(top), stack)
@@ -171,12 +182,15 @@ def main():
             size_bytes = inputs.create(name, bench.data / name, options.seed, options.scale)
             with warm_memory(size_bytes * 5 // 4 + 1024**3):
                 rows += [bench.row(kind, name, options.runs, not options.no_peers) for kind in options.sources]
+                if "local" in options.sources:
+                    times = zip(*(time_job(bench, name) for _ in range(options.runs)), strict=True)
+                    job_rows.append([f"local, {name}", *map(spread, times)])
             shutil.rmtree(bench.data / name)
     header = ["Source, input", "Stager", "Fastest that checksums", "Ratio", "Fastest that does not", "Ratio"]
     header = header[: len(rows[0])]
-    for cells in (header, ["---"] * len(header), *sorted(rows, key=lambda row: row[0].startswith("local"))):
-        print("| " + " | ".join(cells) + " |")
-    print(f"\nSeconds: median (range) of {options.runs} runs. Stager's largest process: {bench.peak_mb:.0f} MB.")
+    print_table(header, sorted(rows, key=lambda row: row[0].startswith("local")))
+    print_table(["Source, input", "sbatch to start, miss", "sbatch to start, hit", "End to outputs in place"], job_rows)
+    print(f"Seconds: median (range) of {options.runs} runs. Stager's largest process: {bench.peak_mb:.0f} MB.")
 
 
 if __name__ == "__main__":
