@@ -155,7 +155,7 @@ def spread(seconds):
 
 
 def print_table(header, rows):
-    for cells in (header, ["---"] * len(header), *rows):
+    for cells in (header, ["---"] * len(header), *rows) if rows else ():
         print("| " + " | ".join(cells) + " |")
     print()
 
