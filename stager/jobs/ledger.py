@@ -15,7 +15,6 @@ from stager.policy.schema import Policy
 from stager.state.store import Store
 
 _NO_LIMIT = 2**62
-_FINISHED = (EntryState.READY, EntryState.PARTIAL)
 
 
 def _place(entry: Entry) -> tuple[str, str, str]:
@@ -70,7 +69,7 @@ class Ledger:
         return sorted((self.entries[entry_id] for entry_id in found), key=lambda entry: entry.created_ns)
 
     def lenders(self, tier: str, root: str) -> list[Entry]:
-        return [entry for entry in self.related(tier, root) if entry.state in _FINISHED]
+        return [entry for entry in self.related(tier, root) if entry.sealed]
 
     def family(self, tier: str, root: str) -> list[Entry]:
         """The lenders, and all that they in turn may share files with."""
@@ -103,7 +102,7 @@ class Ledger:
         return [uid for uid in self._holders.get(entry_id, {}).values() if uid is not None]
 
     def evictable(self, entry: Entry) -> bool:
-        return entry.state in _FINISHED and entry.id not in self._holders
+        return entry.sealed and entry.id not in self._holders
 
     def book(self, attempt: Attempt) -> None:
         """Bring the books up to date with a job's directory."""

@@ -8,7 +8,7 @@ from stager.errors import Cause, StagerError
 from stager.jobs.attempts import Attempts, latest
 from stager.jobs.retry import persist
 from stager.jobs.site import Site
-from stager.model.records import Attempt, Ending, Phase
+from stager.model.records import Attempt, Phase
 from stager.slurm import dependencies
 from stager.slurm.queue import Queue
 
@@ -38,7 +38,7 @@ async def wait_for_earlier_outputs(attempt: Attempt, attempts: Attempts, site: S
         await site.changed.until(partial(attrgetter("settled_at"), parent))
         # Once its outputs are rescued or discarded, a retry of this job is its owner's choice.
         dealt_with = parent.phase is Phase.DONE and any(a.held_for for a in attempts.of_job(attempt.job.id))
-        if needs_success and parent.failure and parent.ending is not Ending.UNSTARTED and not dealt_with:
+        if needs_success and parent.failure and not parent.stage_in_failed and not dealt_with:
             raise _held(attempt, parent, f"job {parent.job.label}")
         since = max(since, parent.settled_at or 0)
     return since

@@ -46,7 +46,7 @@ def _state(attempt: Attempt, snapshot: Snapshot) -> str:
         return "staging" if attempt.phase is Phase.STAGING else "staging-out"
     if attempt.phase is Phase.READY or (row and queued and not attempt.ending):
         return "running" if row and not row.waiting else "ready"
-    if attempt.failure and attempt.ending is Ending.UNSTARTED:
+    if attempt.stage_in_failed:
         return "stage-in-failed" if queued else "cancelled"
     if attempt.phase is Phase.KEPT and not attempt.evictable:
         return "stage-out-failed" if attempt.failure else "kept"

@@ -1,6 +1,5 @@
 """Delivering what a job wrote."""
 
-import logging
 from collections import defaultdict
 from contextlib import suppress
 from functools import partial
@@ -13,8 +12,6 @@ from stager.model.manifest import Span
 from stager.model.orders import Collect, Commit, Finish, Probe, Write
 from stager.model.records import Attempt, Ending
 from stager.model.request import Output, When
-
-log = logging.getLogger(__name__)
 
 _DUE = {
     Ending.SUCCESS: (When.SUCCESS, When.ALWAYS),
@@ -78,7 +75,7 @@ class StageOut:
             # Each try has its own token, and so its own inodes.
             tokens[batch] = token = f"{attempt.token}-{site.stamp():x}"
             order = Write(endpoint, manifest.path, batch, token, progress.threads)
-            progress.threads = (await site.dispatcher.run(order, source, tier, user=user, progress=progress)).threads
+            progress.threads = await site.dispatcher.run(order, source, tier, user=user, progress=progress)
 
         async def commit(batch: Span) -> None:
             await site.dispatcher.insist(Commit(endpoint, manifest.path, batch, tokens[batch]), source, user=user)

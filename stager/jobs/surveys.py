@@ -53,7 +53,7 @@ class Surveys:
     async def _survey(self, tier: str) -> None:
         site, storage, began_ns = self._site, self._storage(tier), self._site.stamp()
         entries = [entry for entry in self._ledger.entries.values() if entry.tier == tier]
-        finished = {entry.id for entry in entries if entry.state in (EntryState.READY, EntryState.PARTIAL)}
+        finished = {entry.id for entry in entries if entry.sealed}
         known = {*(entry.id for entry in entries), *self._lifecycle.attempts.open}
         found = await site.dispatcher.run(Survey(storage.id, sorted(known), storage.formatted), tier)
 

@@ -169,8 +169,8 @@ class Collect(Order[Collected], frozen=True):
     rescue: bool
 
 
-class Write(Order[Copied], frozen=True):
-    """Copy a batch to temporary names that hold `token`."""
+class Write(Order[int], frozen=True):
+    """Copy a batch to temporary names that hold `token`. The result is how many threads that took."""
 
     endpoint: Endpoint
     manifest: str

@@ -61,6 +61,11 @@ class Entry(Record):
     admitted: list[int] | None = field(default_factory=list)
     """The users whom its gate admits; None while that is unknown."""
 
+    @property
+    def sealed(self) -> bool:
+        """It is published, so its manifest and files may be lent."""
+        return self.state in (EntryState.READY, EntryState.PARTIAL)
+
 
 class Found(StrEnum):
     HIT = "hit"
@@ -184,6 +189,10 @@ class Attempt(Claim, kw_only=True):
     @property
     def at_rest(self) -> bool:
         return self.phase in (Phase.KEPT, Phase.DONE)
+
+    @property
+    def stage_in_failed(self) -> bool:
+        return self.failure is not None and self.ending is Ending.UNSTARTED
 
     @property
     def stuck(self) -> bool:

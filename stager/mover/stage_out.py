@@ -11,11 +11,10 @@ from stager import sources
 from stager.errors import Cause, StagerError
 from stager.model import manifest
 from stager.model.batches import Batcher
-from stager.model.manifest import CONTENT, Item
-from stager.model.orders import Collect, Collected, Commit, Contents, Copied, Finish, Measure, Probe, Write
+from stager.model.manifest import Item
+from stager.model.orders import Collect, Collected, Commit, Contents, Finish, Measure, Probe, Write
 from stager.model.paths import ancestors
 from stager.model.request import Output
-from stager.model.usage import Usage
 from stager.mover.spool import Sorter
 from stager.sources.contract import Tracker
 from stager.sources.posix.walk import Walker
@@ -115,13 +114,11 @@ def _batch(order: Write | Commit) -> list[Item]:
     return [manifest.parse_item(line) for line in manifest.read_span(order.manifest, order.batch)]
 
 
-def write(order: Write, tracker: Tracker) -> Copied:
+def write(order: Write, tracker: Tracker) -> int:
     tracker.threads = order.threads
-    items = _batch(order)
-    sources.connect(order.endpoint).write(items, order.token, tracker)
+    sources.connect(order.endpoint).write(_batch(order), order.token, tracker)
     tracker.raise_first()
-    sizes = [item.size for item in items if item.kind in CONTENT]
-    return Copied(Usage(sum(sizes), len(sizes)), tracker.threads)
+    return tracker.threads
 
 
 def commit(order: Commit) -> None:

@@ -10,7 +10,7 @@ from stager.jobs.attempts import latest
 from stager.jobs.commands.caller import Caller
 from stager.jobs.reports import Report
 from stager.jobs.waiting import spawn
-from stager.model.records import Ending, Phase
+from stager.model.records import Phase
 from stager.slurm.queue import Row, Snapshot
 
 _QUEUE_AGE_S, _SOON_S, _PATIENCE_S = 1, 0.1, 2
@@ -56,7 +56,7 @@ def _at_rest(caller: Caller, job: str, is_so: bool = True) -> bool:
 def _over(caller: Caller, job: str, rows: list[Row]) -> bool:
     if not _at_rest(caller, job):
         return False
-    failed = {a.job.id for a in latest(caller.attempts(job)) if a.failure and a.ending is Ending.UNSTARTED}
+    failed = {a.job.id for a in latest(caller.attempts(job)) if a.stage_in_failed}
     # One held task is enough: Slurm stages only a few tasks of an array at a time, so the rest may never start.
     if any(row.held_by_stager or (row.held and row.job.id in failed) for row in rows):
         return True
