@@ -2,6 +2,8 @@
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 
 
@@ -21,10 +23,13 @@ class Cause(StrEnum):
     INTERRUPTED = "interrupted"
     IO = "io-error"
     OUTAGE = "outage"
+    EXPIRED = "expired"
     INTERNAL = "internal"
 
 
-TRANSIENT = frozenset({Cause.CHANGED, Cause.DAMAGED, Cause.INTERRUPTED, Cause.IO, Cause.OUTAGE})
+TRANSIENT = frozenset({Cause.CHANGED, Cause.DAMAGED, Cause.INTERRUPTED, Cause.IO, Cause.OUTAGE, Cause.EXPIRED})
+HOPELESS = frozenset({Cause.NO_SPACE, Cause.OUTAGE, Cause.EXPIRED})
+"""When one file fails so, the others would too."""
 EXIT_CODES = {Cause.BAD_INPUT: 2, Cause.JOB_FAILED: 3, Cause.OUTAGE: 69}
 
 _BY_ERRNO = {
@@ -52,14 +57,24 @@ def printable(text: str | bytes) -> str:
 class StagerError(Exception):
     """A failure whose message says what went wrong, where, and what to do. It is safe to print."""
 
-    def __init__(self, cause: Cause, message: str) -> None:
+    def __init__(self, cause: Cause, message: str, retry_after_s: float | None = None) -> None:
         self.cause = cause
+        self.retry_after_s = retry_after_s
         self.message = printable(message)
         super().__init__(f"{cause}: {self.message}")
 
     @property
     def transient(self) -> bool:
         return self.cause in TRANSIENT
+
+
+@contextmanager
+def tolerating(cause: Cause) -> Iterator[None]:
+    try:
+        yield
+    except StagerError as error:
+        if error.cause is not cause:
+            raise
 
 
 def from_os(error: OSError, action: str, path: str | bytes) -> StagerError:

@@ -9,6 +9,9 @@ local script = dofile(here .. "script.lua")
 local DEADLINE_S, BACK_OFF_S = 0.3, 30
 local MOST_BYTES = 256 * 1024
 local ESLURM_INVALID_BURST_BUFFER_REQUEST = 2094
+-- The encoded line is public. It says where a credential is, and never holds one.
+local CREDENTIAL_FILES = {"BEARER_TOKEN_FILE", "XDG_RUNTIME_DIR", "X509_USER_PROXY"}
+local SECRETS = {BEARER_TOKEN = true, AWS_SECRET_ACCESS_KEY = true, AWS_SESSION_TOKEN = true}
 
 local quiet_until = 0
 
@@ -52,6 +55,9 @@ local function fields_of(job, directives)
   if job.script then
     add("job", "exports", "")
     for _, name in ipairs(script.variables(directives)) do
+      add("variable", name, not SECRETS[name] and job.environment[name])
+    end
+    for _, name in ipairs(#directives > 0 and CREDENTIAL_FILES or {}) do
       add("variable", name, job.environment[name])
     end
   end

@@ -5,7 +5,7 @@ import sys
 import click
 
 from stager import __version__
-from stager.cli import cache, jobs, prefetch, sandbox, services, stats
+from stager.cli import cache, jobs, login, prefetch, sandbox, services, stats
 from stager.errors import EXIT_CODES, StagerError
 
 
@@ -17,7 +17,7 @@ def stager() -> None:
 
 for command in (
     jobs.status, jobs.wait, jobs.retry, jobs.rescue, jobs.discard, prefetch.prefetch, stats.stats, cache.cache,
-    services.serve, services.worker, services.hooks, sandbox.sandbox,
+    login.login, login.logout, services.serve, services.worker, services.hooks, sandbox.sandbox,
 ):  # fmt: skip
     stager.add_command(command)
 

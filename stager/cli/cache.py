@@ -11,7 +11,7 @@ from stager.units import format_duration, format_size
 
 
 def _named(entry: str) -> str:
-    return entry if re.fullmatch(r"\d+-[0-9a-f]{12}", entry) else os.path.realpath(in_full(entry))
+    return entry if re.fullmatch(r"\d+-[0-9a-f]{12}", entry) or "://" in entry else os.path.realpath(in_full(entry))
 
 
 @click.group()
@@ -38,12 +38,12 @@ def ls(as_json: bool) -> None:
 @cache.command()
 @click.argument("entry")
 def unpin(entry: str) -> None:
-    """End your prefetch pins on ENTRY, an id, source path or staged path."""
+    """End your prefetch pins on ENTRY, an id, source or staged path."""
     print_lines(client.call("unpin", path=_named(entry)))
 
 
 @cache.command()
 @click.argument("entry")
 def evict(entry: str) -> None:
-    """Remove ENTRY, an id, source path or staged path, unless it is in use. For operators."""
+    """Remove ENTRY, an id, source or staged path, unless it is in use. For operators."""
     print_lines(client.call("evict", path=_named(entry), timeout_s=None))

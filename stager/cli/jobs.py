@@ -29,6 +29,10 @@ def _describe(job: Report) -> Iterator[str]:
         if "found" in item:
             served = f": {item['found']}, {format_size(item['size_bytes'])} on tier {item['tier']}"
         yield f"  in   {item['source']}{served}"
+        if places := item.get("whereabouts"):
+            yield "       files at the source: " + ", ".join(
+                f"{place} ({count})" for place, count in sorted(places.items())
+            )
     for item in job["outputs"]:
         state = "delivered" if item["delivered"] else f"not delivered (when={item['when']})"
         yield f"  out  {item['path']} -> {item['destination']}: {state}"

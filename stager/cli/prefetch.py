@@ -9,6 +9,7 @@ import click
 from stager import client
 from stager.cli.arguments import duration, in_full
 from stager.cli.output import json_option, print_json
+from stager.credentials import CREDENTIAL_VARIABLES
 from stager.units import format_size
 
 Report = dict[str, Any]
@@ -60,8 +61,9 @@ def _progress() -> Iterator[Callable[[Report], None]]:
 )
 @json_option
 def prefetch(source: str, pin_s: float, as_json: bool) -> None:
-    """Bring a file or directory into the cache, pin it, and print its staged path."""
-    report = client.call("prefetch", path=in_full(source), pin_s=pin_s)
+    """Bring a path or URL into the cache, pin it, and print its staged path."""
+    variables = {name: in_full(os.environ[name]) for name in CREDENTIAL_VARIABLES if name in os.environ}
+    report = client.call("prefetch", path=in_full(source), pin_s=pin_s, variables=variables)
     try:
         with _progress() as show:
             while report["state"] == "staging":

@@ -13,7 +13,7 @@ from stager.model.request import User
 
 class Config(Section):
     root: AbsolutePath
-    """Shared with every node and worker. Holds the links that STAGER_DIR names, and manifests in transit."""
+    """Shared with every node and worker. Holds the links that STAGER_DIR names, manifests in transit, and logins."""
     cluster: Name
     redis: Annotated[str, Field(pattern=r"^(unix|rediss?)://")]
     policy: AbsolutePath = "/etc/stager/policy.yaml"
@@ -29,6 +29,10 @@ class Config(Section):
     @property
     def spool(self) -> str:
         return os.path.join(self.root, ".spool")
+
+    def login(self, uid: int, source: str) -> str:
+        """The stem of the files that hold a user's credential for a source."""
+        return os.path.join(self.root, ".logins", str(uid), source)
 
     def link(self, job_id: int | str) -> str:
         return os.path.join(self.root, self.cluster, str(job_id))

@@ -10,12 +10,10 @@ from typing import Protocol
 from stager.directives.envelope import Envelope
 from stager.directives.words import Mistake, Names, Word, split
 from stager.errors import Cause, StagerError
-from stager.model import limits
+from stager.model import limits, urls
 from stager.model.paths import ancestors
 from stager.model.request import Input, Location, Output, Request, When
 from stager.units import parse_size
-
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
 
 class Locate(Protocol):
@@ -50,9 +48,9 @@ def parse(envelope: Envelope, names: Names, locate: Locate) -> Request:
 
 
 def absolute(path: str, work_dir: str) -> str:
-    """An absolute path with no `.` or spare slash. `..` stays: what it means depends on links."""
-    if _URL.match(path):
-        raise Mistake("URLs cannot be staged; use a path on a mounted file system")
+    """A canonical URL, or an absolute path with no `.` or spare slash. `..` stays: what it means depends on links."""
+    if urls.is_url(path):
+        return urls.canonical(path)
     if not path or "\0" in path:
         raise Mistake("a path is empty; write one")
     if not os.path.isabs(path := os.path.join(work_dir, path)):
@@ -133,12 +131,17 @@ class _Reader:
     _directories: set[str] = field(default_factory=set)
 
     def read_in(self, words: list[Word]) -> None:
-        source = _subject(words, ("as", "list"), "in PATH [as=NAME], with one file or directory")
+        source = _subject(words, ("as", "list"), "in PATH_OR_URL [as=NAME], with one file or directory")
         options = _options(words[1:], ("as",))
         path = absolute(source.text, self.work_dir)
-        if source.wild:
+        # Brackets around an IPv6 address are no wildcard.
+        if source.wild and (not urls.is_url(path) or re.search(r"[*[]", urls.split(source.text)[1])):
             raise Mistake(f"{source.text} has a wildcard; stage its directory, or quote a name that has * ? [")
-        name = _inside(options["as"].text, "as=") if options else os.path.basename(os.path.normpath(path))
+        name = (
+            _inside(options["as"].text, "as=")
+            if options
+            else os.path.basename(os.path.normpath(path.removeprefix("rucio://")))
+        )
         if not name:
             raise Mistake(f"{source.text} needs a name inside STAGER_DIR; add as=NAME")
         if name in self._directories or not self._names.isdisjoint(ancestors(name)):

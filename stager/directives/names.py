@@ -17,6 +17,8 @@ _AS_PATTERN = {
     "SLURM_ARRAY_JOB_ID": "A",
     "SLURM_ARRAY_TASK_ID": "a",
 }
+_SECRETS = ("BEARER_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+"""slurm-plugins/stager/submit.lua never passes these on."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,13 @@ class JobNames:
     user: str
     home_of: Callable[[str], str | None]
 
+    @property
+    def in_array(self) -> bool:
+        return self.job.task_id is not None
+
     def variable(self, name: str) -> str:
+        if name in _SECRETS:
+            raise Mistake(f"${name} is a secret, and every user can read a job's directives; use `stager login`")
         if name in _AS_PATTERN:
             return self.pattern(_AS_PATTERN[name])
         if name == "HOME":

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from stager.model import limits
+from stager.model import limits, urls
 
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 _PATTERN = re.compile(r"%(?:%|([0-9]{0,2})([jAaux])|([JNnst]))")
+_ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
 _HOME = re.compile(r"~([\w.-]*)(?=[/;\s]|$)")
 _KEY = re.compile(r"([A-Za-z_-]+)=")
 _WIDEST_PADDING = 10
@@ -20,6 +21,8 @@ class Mistake(ValueError):
 
 
 class Names(Protocol):
+    @property
+    def in_array(self) -> bool: ...
     def variable(self, name: str) -> str: ...
     def pattern(self, letter: str) -> str: ...
     def home(self, user: str) -> str: ...
@@ -85,8 +88,12 @@ def _word(line: str, at: int, names: Names) -> tuple[Word, int]:
             step = 2
         elif char in "$`" and quote != "'":
             step = _variable(line, at, names, word)
+        elif char == "%" and urls.is_url(word.text) and _is_escape(line[at : at + 4], word.text, names):
+            word.add(line[at : at + 3])
+            step = 3
         elif pattern := _PATTERN.match(line, at):
-            word.add(_pattern(pattern, names))
+            value = _pattern(pattern, names)
+            word.add(value.replace("%", "%25").replace("?", "%3F") if urls.is_url(word.text) else value)
             step = len(pattern[0])
         elif char in "*?[" and not quote:
             word.add("")
@@ -99,6 +106,17 @@ def _word(line: str, at: int, names: Names) -> tuple[Word, int]:
     if quote:
         raise Mistake(f"a {quote} is never closed; add the closing {quote}")
     return word, at
+
+
+def _is_escape(text: str, before: str, names: Names) -> bool:
+    """In a URL, whether `%` and two hex digits are an escape, where they could start a pattern too."""
+    if not _ESCAPE.match(text):
+        return False
+    if text[1] in "aA":
+        # Such a byte only ever continues a UTF-8 character.
+        return bool(_ESCAPE.fullmatch(before[-3:]))
+    padded = re.match(r"%0[0-9][jAa]", text) or (names.in_array and re.match(r"%[1-9]a", text))
+    return not padded
 
 
 def _variable(line: str, at: int, names: Names, word: Word) -> int:

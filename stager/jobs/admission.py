@@ -8,7 +8,8 @@ from dataclasses import replace
 from stager.jobs.builds import Builder, Transfer
 from stager.jobs.eviction import Evictor
 from stager.jobs.site import Site
-from stager.jobs.walks import Walked
+from stager.jobs.waiting import gather
+from stager.jobs.walks import Walked, Walks
 from stager.model.plan import Action, Plan
 from stager.model.records import Attempt, Claim, Entry, EntryState, Found, Staged
 from stager.model.request import Request
@@ -32,9 +33,10 @@ def scratch_need(policy: Policy, request: Request) -> Need:
 
 
 class Admission:
-    def __init__(self, site: Site, builder: Builder, evictor: Evictor) -> None:
+    def __init__(self, site: Site, walks: Walks, builder: Builder, evictor: Evictor) -> None:
         self._site = site
         self._ledger = site.ledger
+        self._walks = walks
         self._builder = builder
         self._evictor = evictor
 
@@ -47,6 +49,11 @@ class Admission:
         refuse_if_never_fits(needs, self._facts())
         estimates: Estimates = {}
         while True:
+            # A pin opens the entry's gate, so the proof comes first.
+            if unproven := list(filter(self._walks.needs_proof, distinct.values())):
+                claim.activity = "checking the right to read the cached files"
+                await gather(map(self._walks.prove, unproven))
+                continue
             if await self._estimate(distinct, needs, estimates):
                 continue
             outcome, spared = self._plan(distinct, needs, estimates)
@@ -78,7 +85,7 @@ class Admission:
         for tier in self._facts():
             for need in absent if (tier.used + total).beyond(tier.capacity) else ():
                 walked = walks.get(need.key)
-                lenders = self._ledger.lenders(tier.name, walked.listing.root) if walked else []
+                lenders = self._ledger.lenders(tier.name, walked.listing.stem) if walked else []
                 known_as = (need.key, tuple(lender.id for lender in lenders))
                 if walked and lenders and known_as not in estimates:
                     estimates[known_as] = (await self._evictor.tally(tier.name, lenders, walked.manifest.path))[-1]
@@ -113,7 +120,7 @@ class Admission:
         elif need.key in walks and reuse_unheld:
             discounts = {}
             for tier in self._site.policy.tiers:
-                lenders = tuple(lender.id for lender in self._ledger.lenders(tier, walks[need.key].listing.root))
+                lenders = tuple(lender.id for lender in self._ledger.lenders(tier, walks[need.key].listing.stem))
                 estimate = estimates.get((need.key, lenders))
                 if lenders and estimate != need.size:
                     discounts[tier] = estimate or need.size
@@ -134,14 +141,16 @@ class Admission:
                     entry.hits += 1
                 else:
                     chosen[key] = self._builder.start(claim.user, walked, step).entry, Found.MISS
-                    related = {lender.id for lender in self._ledger.lenders(step.tier, walked.listing.root)}
+                    related = {lender.id for lender in self._ledger.lenders(step.tier, walked.listing.stem)}
                     self._ledger.hold(related.intersection(spared), chosen[key][0].id)
             entry, found = chosen[key]
             entry.used_at = time.time()
             entry.users.add(claim.user.uid)
             self._ledger.update(entry)
             path = Layout(self._site.tier_path(entry.tier)).staged(entry.id, entry.root)
-            claim.staged.append(Staged(entry.id, entry.tier, path, entry.content, found))
+            claim.staged.append(Staged(entry.id, entry.tier, path, entry.content, found, walked.listing.whereabouts))
+        for walked in walks:
+            walked.own_entries.update(entry.id for entry, found in chosen.values() if found is Found.MISS)
         self._ledger.hold((staged.entry for staged in claim.staged), claim.id, claim.user.uid)
         if isinstance(claim, Attempt) and plan.scratch:
             claim.tier, claim.room = plan.scratch.tier, plan.scratch.reserve

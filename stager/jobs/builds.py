@@ -58,6 +58,7 @@ class Builder:
             charge=step.reserve,
             created_ns=now_ns,
             used_at=time.time(),
+            file_stem=listing.stem,
         )
         self._ledger.add(entry)
         transfer = self.transfers[entry.id] = Transfer(entry, user, walked, Progress(listing.content.size_bytes))
@@ -70,14 +71,15 @@ class Builder:
             transfer.wanted = not transfer.filling.cancel()
 
     async def _fill(self, transfer: Transfer) -> None:
-        site, entry = self._site, transfer.entry
+        site, entry, walked = self._site, transfer.entry, transfer.walked
         # A family builds one at a time, oldest first, so that each file is fetched once.
         await self._ledger.changed.until(lambda: not self._has_older_build(entry))
-        await asyncio.sleep(max(transfer.walked.listing.settled_at - time.time(), 0))
-        lenders = [(lender.id, lender.root) for lender in self._ledger.lenders(entry.tier, entry.root)]
+        await asyncio.sleep(max(walked.listing.settled_at - time.time(), 0))
+        related = self._ledger.lenders(entry.tier, entry.stem)
+        lenders = [(lender.id, lender.root) for lender in related if walked.proven or lender.id in walked.own_entries]
         self._ledger.hold(dict(lenders), entry.id)
         build = Build(site.tier_path(entry.tier), entry.id, entry.root, lenders)
-        prepared = await site.dispatcher.run(Prepare(build, transfer.walked.manifest.path, entry.content), entry.tier)
+        prepared = await site.dispatcher.run(Prepare(build, walked.manifest.path, entry.content), entry.tier)
         if prepared.charge.beyond(entry.charge):
             raise StagerError(Cause.DAMAGED, f"the cache lost files of {entry.root} that it was counting on")
         self._ledger.update(entry, prepared.charge)
@@ -87,9 +89,10 @@ class Builder:
             transfer.found = Found.PARTIAL if prepared.missing else Found.HIT
 
         async def fetch(batch: Span) -> None:
-            order = Fetch(build, site.endpoint(entry.source), batch, progress.threads)
+            order = Fetch(build, site.endpoints.get(entry.source, walked.access), batch, progress.threads)
             copied = await site.dispatcher.run(order, entry.source, entry.tier, user=transfer.user, progress=progress)
             progress.threads = copied.threads
+            site.endpoints.remember_speeds(order.endpoint, copied.speeds)
             site.counters.bytes_fetched += copied.content.size_bytes
             site.counters.files_fetched += copied.content.files
             if copied.failure:
@@ -98,7 +101,7 @@ class Builder:
         await site.dispatcher.spread(prepared.batches, fetch)
 
     def _has_older_build(self, entry: Entry) -> bool:
-        related = self._ledger.related(entry.tier, entry.root)
+        related = self._ledger.related(entry.tier, entry.stem)
         return any(e.state is EntryState.BUILDING and e.created_ns < entry.created_ns for e in related)
 
     async def _conclude(self, transfer: Transfer) -> None:
@@ -120,7 +123,7 @@ class Builder:
             transfer.over.set()
 
     def _release_lenders(self, entry: Entry) -> None:
-        self._ledger.let_go((lender.id for lender in self._ledger.related(entry.tier, entry.root)), entry.id)
+        self._ledger.let_go((lender.id for lender in self._ledger.related(entry.tier, entry.stem)), entry.id)
 
     async def _seal(self, entry: Entry, state: EntryState) -> None:
         order = Seal(self._site.tier_path(entry.tier), replace(entry, state=state))

@@ -12,11 +12,11 @@ from typing import TypeVar, cast, get_args
 
 import msgspec
 
-from stager.errors import Cause, StagerError
+from stager.errors import HOPELESS, Cause, StagerError
 from stager.jobs.retry import persist
 from stager.jobs.waiting import Bell, raise_worst
 from stager.model.manifest import Span
-from stager.model.orders import AnyOrder, Fetch, Order, Report, Task, Write
+from stager.model.orders import AnyOrder, Fetch, Order, Prove, Report, Task, Write
 from stager.model.request import User
 from stager.state.store import Store
 from stager.state.tasks import HELLO_EVERY_S, LEASE_S, Hello, ServiceEnd
@@ -121,7 +121,7 @@ class Dispatcher:
 
     def _least_busy(self, lane: Lane) -> str | None:
         kind, reach = lane
-        per_slot = 1 if kind in (Fetch, Write) else _LIGHT_ORDERS_PER_SLOT
+        per_slot = 1 if kind in (Fetch, Write, Prove) else _LIGHT_ORDERS_PER_SLOT
         loads = [
             (self._busy[hello.worker, lane] / (hello.slots * per_slot), hello.worker)
             for hello in self.workers
@@ -167,7 +167,7 @@ class Dispatcher:
         async with asyncio.TaskGroup() as group:
             for batch in batches:
                 await finished.until(lambda: running <= sum(hello.slots for hello in self.workers))  # noqa: B023
-                hopeless = any(error.cause in (Cause.NO_SPACE, Cause.OUTAGE) for error in errors)
+                hopeless = any(error.cause in HOPELESS for error in errors)
                 if hopeless or len(errors) >= _FAILED_BATCHES_BEFORE_STOPPING:
                     break
                 running += 1

@@ -42,7 +42,7 @@ class Evictor:
 
     def remove_outdated(self, entry: Entry) -> None:
         """Remove the unheld entries of this root that can never be hit again."""
-        versions = [other for other in self._ledger.lenders(entry.tier, entry.root) if other.root == entry.root]
+        versions = [other for other in self._ledger.lenders(entry.tier, entry.stem) if other.root == entry.root]
         newest_ns = max((other.created_ns for other in versions if other.state is EntryState.READY), default=0)
         for other in filter(self._ledger.evictable, versions):
             abandoned = other.state is EntryState.PARTIAL and other.used_at < time.time() - _PARTIAL_KEPT_S
@@ -59,7 +59,7 @@ class Evictor:
         while True:
             try:
                 await self._site.dispatcher.insist(Purge(self._site.tier_path(entry.tier), entry.id), entry.tier)
-                if any(other.created_ns > entry.created_ns for other in self._ledger.lenders(entry.tier, entry.root)):
+                if any(other.created_ns > entry.created_ns for other in self._ledger.lenders(entry.tier, entry.stem)):
                     await self.recount(entry)
                 self._ledger.drop(entry)
                 log.info("removed entry %s from tier %s", entry.id, entry.tier)
@@ -70,7 +70,7 @@ class Evictor:
 
     async def recount(self, entry: Entry) -> None:
         async with self._counting[entry.tier]:
-            family = self._ledger.family(entry.tier, entry.root)
+            family = self._ledger.family(entry.tier, entry.stem)
             for member, charge in zip(family, await self.tally(entry.tier, family), strict=True):
                 if member.id in self._ledger.entries:
                     self._ledger.update(member, charge)

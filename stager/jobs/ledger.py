@@ -1,13 +1,11 @@
 """The books: what lies on each tier, what it is charged, and who holds it."""
 
 import bisect
-import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from stager.jobs.waiting import Bell
-from stager.model.paths import ancestors
 from stager.model.records import Attempt, Entry, EntryState, Phase, Storage
 from stager.model.usage import Usage
 from stager.policy.placement import Candidate, TierFacts
@@ -18,7 +16,7 @@ _NO_LIMIT = 2**62
 
 
 def _place(entry: Entry) -> tuple[str, str, str]:
-    return entry.tier, os.path.join(entry.root, ""), entry.id
+    return entry.tier, entry.stem, entry.id
 
 
 class Ledger:
@@ -29,7 +27,7 @@ class Ledger:
         self._policy = policy
         self._store = store
         self._by_key: defaultdict[str, set[str]] = defaultdict(set)
-        self._by_root: list[tuple[str, str, str]] = []
+        self._by_stem: list[tuple[str, str, str]] = []
         self._holders: dict[str, dict[str, int | None]] = {}
         self._entry_use: defaultdict[str, Usage] = defaultdict(Usage)
         self._totals: dict[str, tuple[Usage, Usage]] = {}
@@ -38,7 +36,7 @@ class Ledger:
     def add(self, entry: Entry) -> None:
         self.entries[entry.id] = entry
         self._by_key[entry.key].add(entry.id)
-        bisect.insort(self._by_root, _place(entry))
+        bisect.insort(self._by_stem, _place(entry))
         self._entry_use[entry.tier] += entry.charge
         self.update(entry)
 
@@ -52,7 +50,7 @@ class Ledger:
     def drop(self, entry: Entry) -> None:
         self.update(entry, Usage())
         del self.entries[entry.id]
-        del self._by_root[bisect.bisect_left(self._by_root, _place(entry))]
+        del self._by_stem[bisect.bisect_left(self._by_stem, _place(entry))]
         self._by_key[entry.key].discard(entry.id)
         if not self._by_key[entry.key]:
             del self._by_key[entry.key]
@@ -61,25 +59,26 @@ class Ledger:
     def with_key(self, key: str) -> list[Entry]:
         return [self.entries[entry_id] for entry_id in sorted(self._by_key.get(key, ()))]
 
-    def related(self, tier: str, root: str) -> list[Entry]:
-        """The entries whose roots nest with this one, oldest first. Only they can share files with it."""
-        found = {*self._under(tier, root)}
-        for above in ancestors(root):
-            found.update(self._under(tier, above, exactly=True))
+    def related(self, tier: str, stem: str) -> list[Entry]:
+        """The entries whose stems nest with this one, oldest first. Only they can share files with it."""
+        found = {*self._under(tier, stem)}
+        for length in range(1, len(stem)):
+            # Only a catalogue's stems end in the middle of a name.
+            if stem[length - 1] == "/" or stem.startswith("rucio://"):
+                found.update(self._under(tier, stem[:length], exactly=True))
         return sorted((self.entries[entry_id] for entry_id in found), key=lambda entry: entry.created_ns)
 
-    def lenders(self, tier: str, root: str) -> list[Entry]:
-        return [entry for entry in self.related(tier, root) if entry.sealed]
+    def lenders(self, tier: str, stem: str) -> list[Entry]:
+        return [entry for entry in self.related(tier, stem) if entry.sealed]
 
-    def family(self, tier: str, root: str) -> list[Entry]:
+    def family(self, tier: str, stem: str) -> list[Entry]:
         """The lenders, and all that they in turn may share files with."""
-        return self.lenders(tier, min((root, *(entry.root for entry in self.lenders(tier, root))), key=len))
+        return self.lenders(tier, min((stem, *(entry.stem for entry in self.lenders(tier, stem))), key=len))
 
-    def _under(self, tier: str, root: str, exactly: bool = False) -> Iterator[str]:
-        prefix = os.path.join(root, "")
-        for index in range(bisect.bisect_left(self._by_root, (tier, prefix)), len(self._by_root)):
-            its_tier, its_root, entry_id = self._by_root[index]
-            if its_tier != tier or not (its_root == prefix if exactly else its_root.startswith(prefix)):
+    def _under(self, tier: str, prefix: str, exactly: bool = False) -> Iterator[str]:
+        for index in range(bisect.bisect_left(self._by_stem, (tier, prefix)), len(self._by_stem)):
+            its_tier, its_stem, entry_id = self._by_stem[index]
+            if its_tier != tier or not (its_stem == prefix if exactly else its_stem.startswith(prefix)):
                 return
             yield entry_id
 

@@ -8,6 +8,7 @@ from stager.jobs.site import Site
 from stager.jobs.stage_in import StageIn
 from stager.jobs.waiting import spawn
 from stager.model import limits
+from stager.model.endpoints import Pairs
 from stager.model.records import Failure, Phase, Prefetch
 from stager.model.request import Input, Request, User
 from stager.units import format_duration
@@ -22,7 +23,7 @@ class Prefetches:
         self._stage_in = stage_in
         self._drivers: dict[str, asyncio.Task[None]] = {}
 
-    def start(self, user: User, wanted: Input, pin_s: float) -> Prefetch:
+    def start(self, user: User, wanted: Input, pin_s: float, credential_files: Pairs) -> Prefetch:
         longest_s = self._site.policy.longest_pin
         if not 0 <= pin_s <= longest_s:
             raise StagerError(Cause.NOT_ALLOWED, f"a pin lasts at most {format_duration(longest_s)}; ask for less")
@@ -30,6 +31,7 @@ class Prefetches:
         if running >= limits.PREFETCHES_IN_FLIGHT:
             raise StagerError(Cause.NOT_ALLOWED, f"you have {running} prefetches running; let some finish")
         prefetch = Prefetch(f"{self._site.stamp()}-prefetch", user, Request((wanted,)), time.time(), pin_s=pin_s)
+        prefetch.credential_files = credential_files
         self.adopt(prefetch)
         return prefetch
 

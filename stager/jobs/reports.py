@@ -68,6 +68,7 @@ def of_claim(claim: Claim, site: Site) -> Report:
         if staged := served.get(index):
             content = {"size_bytes": staged.content.size_bytes, "files": staged.content.files}
             inputs[-1] |= {"tier": staged.tier, "found": staged.found, "path": staged.path, **content}
+            inputs[-1] |= {"whereabouts": staged.whereabouts} if staged.whereabouts else {}
     return {
         "id": claim.id,
         "uid": claim.user.uid,

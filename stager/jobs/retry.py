@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from tenacity import AsyncRetrying, retry_if_exception, wait_exponential
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential
 
 from stager.errors import Cause, StagerError
 
@@ -13,8 +13,14 @@ T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
-_TRIES = {Cause.CHANGED: 4, Cause.IO: 4, Cause.DAMAGED: 4, Cause.INTERRUPTED: 10}
-"""An outage is waited out, however long it lasts."""
+_TRIES = {Cause.CHANGED: 4, Cause.IO: 4, Cause.DAMAGED: 4, Cause.INTERRUPTED: 10, Cause.EXPIRED: 2}
+"""An outage is waited out, however long it lasts. An expired credential may have been renewed."""
+
+
+def _pause_s(state: RetryCallState) -> float:
+    error = state.outcome and state.outcome.exception()
+    asked_s = error.retry_after_s if isinstance(error, StagerError) else None
+    return max(wait_exponential(0.2, max=10)(state), asked_s or 0)
 
 
 async def persist(
@@ -41,5 +47,5 @@ async def persist(
     async def once() -> T:
         return await work()
 
-    retrying = AsyncRetrying(retry=retry_if_exception(worth_another_try), wait=wait_exponential(0.2, max=10))
+    retrying = AsyncRetrying(retry=retry_if_exception(worth_another_try), wait=_pause_s)
     return await retrying(once)

@@ -6,6 +6,7 @@ import os
 from stager.config.service import Config
 from stager.errors import Cause, StagerError
 from stager.jobs.dispatch import Dispatcher
+from stager.jobs.endpoints import Endpoints
 from stager.jobs.eviction import Evictor
 from stager.jobs.ledger import Ledger
 from stager.jobs.lifecycle import Lifecycle
@@ -15,7 +16,7 @@ from stager.jobs.site import Site
 from stager.jobs.stage_in import StageIn
 from stager.jobs.surveys import Surveys
 from stager.jobs.waiting import spawn
-from stager.model.records import Attempt, Entry, EntryState, Phase, Prefetch, Storage
+from stager.model.records import Attempt, Entry, EntryState, Phase, Prefetch, Recall, Storage
 from stager.policy.schema import Policy
 from stager.slurm.queue import Queue
 from stager.state.store import Store
@@ -26,7 +27,14 @@ class Service:
     def __init__(self, config: Config, policy: Policy) -> None:
         store = Store(config.redis, f"{os.uname().nodename}:{config.run_dir}")
         self._tasks = ServiceEnd(config.redis)
-        self.site = site = Site(config, policy, store, Dispatcher(self._tasks, store), Ledger(policy, store))
+        self.site = site = Site(
+            config,
+            policy,
+            store,
+            Dispatcher(self._tasks, store),
+            Ledger(policy, store),
+            Endpoints(config, policy, store),
+        )
         self.queue = Queue(config.cluster)
         self.evictor = Evictor(site, self._remove_directory)
         self.stage_in = StageIn(site, self.evictor)
@@ -50,7 +58,7 @@ class Service:
                     f"job {attempt.job.label} has its directory on tier {attempt.tier}, which the policy lacks; "
                     "put the tier back until that directory is gone",
                 )
-        paths = {tier.path for tier in site.policy.tiers.values()} | {s.path for s in site.policy.sources.values()}
+        paths = {tier.path for tier in site.policy.tiers.values()} | {s.root for s in site.policy.sources.values()}
         for storage in store.all(Storage):
             if storage.id not in paths:
                 store.drop(storage)
@@ -59,6 +67,8 @@ class Service:
                 site.ledger.add(entry)
             else:
                 store.drop(entry)
+        for recall in store.all(Recall):
+            self.stage_in.recalls.adopt(recall)
         for attempt in sorted(store.all(Attempt), key=lambda attempt: attempt.created_at):
             self.lifecycle.adopt(attempt)
         for prefetch in store.all(Prefetch):

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from stager.config.service import Config
 from stager.errors import Cause, StagerError
 from stager.jobs.dispatch import Dispatcher, Progress
+from stager.jobs.endpoints import Endpoints
 from stager.jobs.ledger import Ledger
 from stager.jobs.waiting import Bell
-from stager.model.orders import Endpoint
-from stager.model.records import WAITING, Claim, Counters, Storage
+from stager.model.records import WAITING, Claim, Counters
 from stager.policy.schema import Policy
 from stager.state.store import Store
 
@@ -30,6 +30,7 @@ class Site:
     store: Store
     dispatcher: Dispatcher
     ledger: Ledger
+    endpoints: Endpoints
     changed: Bell = field(default_factory=Bell)
     """Rings when a claim changes."""
     progress: dict[str, list[Progress]] = field(default_factory=dict)
@@ -67,24 +68,3 @@ class Site:
 
     def tier_path(self, tier: str) -> str:
         return self.policy.tiers[tier].path
-
-    def endpoint(self, name: str, outputs: bool = False) -> Endpoint:
-        sources = self.policy.sources
-        if name not in sources:
-            raise StagerError(Cause.NOT_ALLOWED, f"the policy no longer has the source {name}; use another")
-        own = [self.config.root, *(tier.path for tier in self.policy.tiers.values())]
-        return Endpoint(
-            kind="posix",
-            name=name,
-            root=sources[name].path,
-            was_mounted=self.store.get(Storage(sources[name].path)).mounted,
-            readable=(*(source.path for source in sources.values()), *(own if outputs else ())),
-            writable=tuple(source.path for source in sources.values() if source.access == "write"),
-            closed=(*own, *(source.path for source in sources.values() if source.access != "write")),
-        )
-
-    def remember_mount(self, endpoint: Endpoint, mounted: bool) -> None:
-        if mounted != endpoint.was_mounted:
-            storage = self.store.get(Storage(endpoint.root))
-            storage.mounted = mounted
-            self.store.save(storage)

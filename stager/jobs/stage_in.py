@@ -9,11 +9,13 @@ from stager.jobs.admission import Admission
 from stager.jobs.builds import Builder
 from stager.jobs.eviction import Evictor
 from stager.jobs.gates import Gates
+from stager.jobs.recalls import Recalls
 from stager.jobs.retry import persist
 from stager.jobs.site import Site
 from stager.jobs.waiting import gather, raise_worst, spawn
-from stager.jobs.walks import Walks
+from stager.jobs.walks import Walked, Walks
 from stager.model.records import WAITING, Attempt, Claim, Entry, EntryState, Found
+from stager.model.request import Location
 from stager.model.usage import Usage
 
 log = logging.getLogger(__name__)
@@ -23,10 +25,11 @@ class StageIn:
     def __init__(self, site: Site, evictor: Evictor) -> None:
         self.builder = Builder(site, evictor)
         self.gates = Gates(site, evictor)
+        self.recalls = Recalls(site)
         self._site = site
         self._evictor = evictor
         self._walks = Walks(site)
-        self._admission = Admission(site, self.builder, evictor)
+        self._admission = Admission(site, self._walks, self.builder, evictor)
 
     async def stage(self, claim: Claim, since: float) -> None:
         """On return every input is whole, pinned, and as it was at some moment after `since`."""
@@ -37,7 +40,10 @@ class StageIn:
             since = time.time()
             self._site.explain_retry(claim, error)
 
-        await persist(lambda: self._try(claim, since, first_found), again)
+        try:
+            await persist(lambda: self._try(claim, since, first_found), again)
+        finally:
+            self.recalls.let_go(claim)
         counters = self._site.counters
         for index, staged in enumerate(claim.staged):
             staged.found = first_found[index]
@@ -51,7 +57,7 @@ class StageIn:
             self.unpin(claim)
             if not claim.activity.startswith(WAITING):
                 claim.activity = "listing the inputs"
-            walks = await gather(self._walks.fresh(claim.user, i.location, since) for i in claim.request.inputs)
+            walks = await gather(self._online(claim, i.location, since) for i in claim.request.inputs)
             transfers = await self._admission.admit(claim, walks)
             claim.activity = "copying"
             self._site.progress[claim.id] = [transfer.progress for transfer in set(transfers) if transfer]
@@ -62,9 +68,10 @@ class StageIn:
                     if transfer.error:
                         # Another user's failure, a withdrawn permission say, need not be this one's.
                         other = StagerError(Cause.INTERRUPTED, f"another user's copy of {transfer.entry.root} failed")
-                        errors.append(transfer.error if transfer.user == claim.user else other)
-                own = transfer and staged.found is Found.MISS
-                first_found.setdefault(index, transfer.found if transfer and own else staged.found)
+                        own = (transfer.user, transfer.walked.access) == (claim.user, walks[index].access)
+                        errors.append(transfer.error if own else other)
+                started = transfer and staged.found is Found.MISS
+                first_found.setdefault(index, transfer.found if transfer and started else staged.found)
             raise_worst(errors)
             await gather(map(self.gates.update, self._entries(claim)))
             if sum(entry.state is EntryState.READY for entry in self._entries(claim)) < len(claim.staged):
@@ -74,6 +81,14 @@ class StageIn:
             raise
         finally:
             self._site.progress.pop(claim.id, None)
+
+    async def _online(self, claim: Claim, location: Location, since: float) -> Walked:
+        """A walk whose files can be read now, as far as the source can be asked to see to that."""
+        walked = await self._walks.fresh(claim, location, since)
+        while self.recalls.needed(walked) and (arrived_at := await self.recalls.bring(claim, walked)) > since:
+            since = arrived_at
+            walked = await self._walks.fresh(claim, location, since)
+        return walked
 
     def _entries(self, claim: Claim) -> list[Entry]:
         return [entry for staged in claim.staged if (entry := self._site.ledger.entries.get(staged.entry))]

@@ -36,9 +36,9 @@ class StageOut:
         for output in attempt.request.outputs:
             by_source[output.destination.source].append(output)
         for source, outputs in by_source.items():
-            endpoint = site.endpoint(source)
+            endpoint = site.endpoints.for_claim(source, attempt)
             probe = partial(site.dispatcher.run, Probe(endpoint, outputs), source, user=attempt.user)
-            site.remember_mount(endpoint, await persist(probe, partial(site.explain_retry, attempt)))
+            site.endpoints.remember_mount(endpoint, await persist(probe, partial(site.explain_retry, attempt)))
 
     async def deliver(self, attempt: Attempt, output: Output, rescue: bool = False) -> str:
         """Returns the output's manifest, once it is durable under its final name."""
@@ -55,11 +55,19 @@ class StageOut:
     async def _try(self, attempt: Attempt, output: Output, rescue: bool) -> str:
         site, source, user = self._site, output.destination.source, attempt.user
         assert attempt.tier
-        tier, endpoint, manifest = attempt.tier, site.endpoint(source, outputs=True), site.spool()
+        tier, endpoint, manifest = attempt.tier, site.endpoints.for_claim(source, attempt), site.spool()
         await self.sweep(attempt)
         earlier = [] if rescue else list(attempt.delivered.values())
         order = Collect(
-            endpoint, site.tier_path(tier), attempt.id, output, attempt.input_links, manifest.path, earlier, rescue
+            endpoint,
+            site.tier_path(tier),
+            attempt.id,
+            output,
+            attempt.input_links,
+            site.endpoints.readable_by_outputs,
+            manifest.path,
+            earlier,
+            rescue,
         )
         collected = await site.dispatcher.run(order, source, tier, user=user)
         attempt.unfinished[manifest.path] = source
@@ -92,7 +100,7 @@ class StageOut:
         """Remove the temporary files of deliveries that were cut off, where the destination lets us."""
         for manifest, source in list(attempt.unfinished.items()):
             with suppress(StagerError):
-                order = Finish(self._site.endpoint(source, outputs=True), manifest, attempt.token)
+                order = Finish(self._site.endpoints.for_claim(source, attempt), manifest, attempt.token)
                 await persist(partial(self._site.dispatcher.run, order, source, user=attempt.user), only_lost=True)
                 del attempt.unfinished[manifest]
                 self._site.save(attempt)

@@ -3,6 +3,7 @@
 import pwd
 import time
 
+from stager.credentials import credential_files
 from stager.directives.envelope import Envelope, open_envelope
 from stager.directives.grammar import parse
 from stager.directives.names import JobNames
@@ -68,6 +69,9 @@ async def stage_in(service: Service, job_id: int, user: User, token: str, sealed
 
 async def _begin(service: Service, job_id: int, user: User, token: str, sealed: str) -> Attempt:
     asked_at = time.time()
+    sources = service.site.policy.sources.values()
+    by_account = any(source.site_credential and source.site_credential.accounts for source in sources)
+    vouched = by_account and await service.queue.enforces_accounts()
     row = (await service.queue.read()).rows.get(job_id)
     if attempt := service.attempts.by_token.get(token):
         return attempt
@@ -77,6 +81,7 @@ async def _begin(service: Service, job_id: int, user: User, token: str, sealed: 
             f"Stager's account cannot see job {job_id}; an admin must make it a Slurm operator",
         )
     attempt = Attempt(f"{service.site.stamp()}-{job_id}", user, Request(), time.time(), job=row.job, token=token)
+    attempt.account = row.account if vouched else None
     # Slurm's time is in whole seconds, so the true moment may be up to one later.
     attempt.eligible_at = min(row.eligible_time + 1, asked_at) if row.eligible_time else asked_at
     try:
@@ -85,6 +90,7 @@ async def _begin(service: Service, job_id: int, user: User, token: str, sealed: 
             _request(service, envelope, row.job, user.uid),
             envelope.dependency,
         )
+        attempt.credential_files = credential_files(envelope.variables, envelope.work_dir)
     except StagerError as error:
         attempt.failure, attempt.ending, attempt.phase = Failure.of(error), Ending.UNSTARTED, Phase.REMOVING
     service.lifecycle.adopt(attempt)

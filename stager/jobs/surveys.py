@@ -88,7 +88,7 @@ class Surveys:
         counted: set[str] = set()
         for entry in entries:
             if entry.id not in counted:
-                counted.update(member.id for member in self._ledger.family(tier, entry.root))
+                counted.update(member.id for member in self._ledger.family(tier, entry.stem))
                 await self._evictor.recount(entry)
         if entries:
             spawn(self._tidy_when_complete(tier))

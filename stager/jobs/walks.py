@@ -2,64 +2,107 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
+from collections.abc import Coroutine
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
 from stager.jobs.site import Site, Spooled
 from stager.jobs.waiting import spawn
-from stager.model.orders import Listing, Walk
+from stager.model.endpoints import Access
+from stager.model.manifest import Span
+from stager.model.orders import Listing, Prove, Walk
+from stager.model.records import Claim
 from stager.model.request import Location, User
+
+T = TypeVar("T")
 
 _REUSED_FOR_S = 60
 """A walk is also the permission check, so it does not serve for long."""
 
 
-@dataclass(frozen=True)
-class Walked:
-    location: Location
-    listing: Listing
-    manifest: Spooled
+class _Shared(Generic[T]):
+    """Work that stops when the last who waits for it leaves."""
+
+    def __init__(self, work: Coroutine[Any, Any, T]) -> None:
+        self.began = time.time()
+        self.task = spawn(work)
+        self._waiting = 0
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.task.cancelling() or (self.task.done() and self.task.exception()))
+
+    async def result(self) -> T:
+        self._waiting += 1
+        try:
+            return await asyncio.shield(self.task)
+        finally:
+            self._waiting -= 1
+            if not self._waiting and not self.task.done():
+                self.task.cancel()
 
 
 @dataclass
-class _Shared:
-    began: float
-    task: asyncio.Task[Walked]
-    waiting: int = 0
+class Walked:
+    user: User
+    location: Location
+    access: Access
+    listing: Listing
+    manifest: Spooled
+    proven: bool
+    """The user may read every file. Until that is known, they get only what is fetched with their credential."""
+    own_entries: set[str] = field(default_factory=set)
+    proof: _Shared[None] | None = None
+
+
+Key = tuple[User, Location, Access]
 
 
 class Walks:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._latest: dict[tuple[User, Location], _Shared] = {}
+        self._latest: dict[Key, _Shared[Walked]] = {}
 
-    async def fresh(self, user: User, location: Location, since: float) -> Walked:
-        """The result of a walk, as this user, that began no earlier than `since`."""
-        key = (user, location)
+    async def fresh(self, claim: Claim, location: Location, since: float) -> Walked:
+        """The result of a walk, as the claim's user, that began no earlier than `since`."""
+        key = (claim.user, location, self._site.endpoints.access(location.source, claim))
         while (shared := self._latest.get(key)) and shared.began < since and not shared.task.done():
             await asyncio.wait([shared.task])
-        if not shared or shared.began < since or not _usable(shared.task):
-            shared = self._latest[key] = _Shared(time.time(), spawn(self._walk(user, location)))
+        if not shared or shared.began < since or shared.failed:
+            shared = self._latest[key] = _Shared(self._walk(*key))
             loop = asyncio.get_running_loop()
             shared.task.add_done_callback(lambda task: loop.call_later(_REUSED_FOR_S, self._forget, key, task))
-        shared.waiting += 1
-        try:
-            return await asyncio.shield(shared.task)
-        finally:
-            shared.waiting -= 1
-            if not shared.waiting and not shared.task.done():
-                shared.task.cancel()
+        return await shared.result()
 
-    def _forget(self, key: tuple[User, Location], task: asyncio.Task[Walked]) -> None:
+    def _forget(self, key: Key, task: asyncio.Task[Walked]) -> None:
         if key in self._latest and self._latest[key].task is task:
             del self._latest[key]
 
-    async def _walk(self, user: User, location: Location) -> Walked:
+    async def _walk(self, user: User, location: Location, access: Access) -> Walked:
+        site, source = self._site, location.source
+        manifest, endpoint = site.spool(), site.endpoints.get(source, access)
+        listing = await site.dispatcher.run(Walk(endpoint, location.path, manifest.path), source, user=user)
+        site.endpoints.remember_mount(endpoint, listing.mounted)
+        proven = not listing.unproven or site.endpoints.source(source).authorise == "listing"
+        return Walked(user, location, access, listing, manifest, proven)
+
+    def needs_proof(self, walked: Walked) -> bool:
+        """Whether the cache may hold some of its files that were fetched with another credential."""
         site = self._site
-        manifest, endpoint = site.spool(), site.endpoint(location.source)
-        listing = await site.dispatcher.run(Walk(endpoint, location.path, manifest.path), location.source, user=user)
-        site.remember_mount(endpoint, listing.mounted)
-        return Walked(location, listing, manifest)
+        related = (entry for tier in site.policy.tiers for entry in site.ledger.related(tier, walked.listing.stem))
+        return not walked.proven and any(entry.id not in walked.own_entries for entry in related)
 
+    async def prove(self, walked: Walked) -> None:
+        if not walked.proof or walked.proof.failed:
+            walked.proof = _Shared(self._prove(walked))
+        await walked.proof.result()
 
-def _usable(task: asyncio.Task[Walked]) -> bool:
-    return not task.cancelling() and not (task.done() and task.exception())
+    async def _prove(self, walked: Walked) -> None:
+        site, source = self._site, walked.location.source
+
+        async def prove(batch: Span) -> None:
+            order = Prove(site.endpoints.remote(source, walked.access), walked.manifest.path, batch)
+            await site.dispatcher.run(order, source, user=walked.user)
+
+        await site.dispatcher.spread(walked.listing.unproven, prove)
+        walked.proven = True

@@ -1,5 +1,7 @@
 """Cutting a manifest into batches: the unit that is leased to a worker, and repeated if it is lost."""
 
+from collections.abc import Iterable
+
 from stager.model.manifest import Span
 from stager.model.usage import Usage
 
@@ -7,6 +9,14 @@ _NAME_WEIGHT_BYTES = 64 * 1024
 _SMALLEST_BYTES = 16 * 1024**2
 _LARGEST_BYTES = 1024**3
 _WANTED = 8
+
+
+def spans_of(lines: Iterable[bytes], content: Usage) -> list[Span]:
+    """For work that costs the same for every name."""
+    batcher = Batcher(Usage(0, content.files))
+    for line in lines:
+        batcher.add(len(line), 0)
+    return batcher.spans()
 
 
 class Batcher:

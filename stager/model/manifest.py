@@ -1,7 +1,7 @@
 """Manifests: sorted files of names and versions, one item a line.
 
 A line is NUL-separated fields with the path first, so lines sort, merge and hash as plain bytes
-and a directory precedes its contents. Everything before the last field, the checksum, is the
+and a directory precedes its contents. Everything before the last field, the notes, is the
 item's identity: two manifests that hold the same identity hold the same content.
 """
 
@@ -16,6 +16,8 @@ from stager.model.usage import BLOCK_BYTES, Usage
 
 FILE, SPARSE, DIRECTORY, LINK = b"f", b"s", b"d", b"l"
 CONTENT = (FILE, SPARSE)
+NO_TIME = -1
+"""For the modification time of what a source has none for."""
 
 Span = tuple[int, int]
 """The byte offsets at which a run of lines starts and ends."""
@@ -35,8 +37,17 @@ class Item(NamedTuple):
     """Opaque to all but the source."""
     origin: bytes = b""
     """A link's target; for a file, where to read it if not at `path`."""
-    checksum: bytes = b""
-    """`ALGORITHM:HEX`, once known."""
+    notes: bytes = b""
+    """`NAME:VALUE` words. A walk notes what a source needs to fetch the file, and an entry its checksum."""
+
+
+def format_notes(notes: Iterable[tuple[str, str]]) -> bytes:
+    return os.fsencode(" ".join(f"{name}:{value.replace('%', '%25').replace(' ', '%20')}" for name, value in notes))
+
+
+def parse_notes(notes: bytes) -> list[tuple[str, str]]:
+    words = (word.partition(":") for word in os.fsdecode(notes).split(" ") if word)
+    return [(name, value.replace("%20", " ").replace("%25", "%")) for name, _, value in words]
 
 
 def format_item(item: Item) -> bytes:
@@ -48,8 +59,8 @@ def parse_item(line: bytes) -> Item:
     line = line[:-1]
     if b"\\" in line:
         line = _ESCAPE.sub(lambda match: b"\n" if match[1] == b"n" else match[1], line)
-    path, kind, mode, size, mtime_ns, version, origin, checksum = line.split(b"\0")
-    return Item(path, kind, int(mode), int(size), int(mtime_ns), version, origin, checksum)
+    path, kind, mode, size, mtime_ns, version, origin, notes = line.split(b"\0")
+    return Item(path, kind, int(mode), int(size), int(mtime_ns), version, origin, notes)
 
 
 def identity(line: bytes) -> bytes:
@@ -104,7 +115,7 @@ class Totals:
         """Count a line, and return its kind."""
         _, kind, _, digits, _ = line.split(b"\0", 4)
         # While it is built, an entry holds each line three times: planned, done and in its manifest.
-        self._bytes += 3 * (line.rindex(b"\0") + 24)
+        self._bytes += 2 * (kept := line.rindex(b"\0") + 24) + max(kept, len(line))
         if kind not in CONTENT:
             self._bytes += BLOCK_BYTES
             self._files += 1

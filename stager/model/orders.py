@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
+from stager.model.endpoints import AnyRemote, Endpoint
 from stager.model.manifest import Span
 from stager.model.records import Attempt, Entry, Failure
 from stager.model.request import Output, User
@@ -21,34 +22,55 @@ class Order(Struct, Generic[R], tag=True, frozen=True):
     """An order whose result is an R."""
 
 
-class Endpoint(Struct, frozen=True):
-    """A source as the mover needs to know it."""
-
-    kind: str
-    name: str
-    root: str
-    was_mounted: bool
-    readable: tuple[str, ...]
-    """Where links may lead."""
-    writable: tuple[str, ...]
-    closed: tuple[str, ...]
-    """Stager's own directories and read-only sources, even if they lie inside `writable`."""
-
-
 class Listing(Struct, frozen=True):
     root: str
+    stem: str
     key: str
     content: Usage
     charge: Usage
     settled_at: float
     """Before this time a write might leave a file's version unchanged, so no copy may begin."""
     mounted: bool
+    unproven: list[Span]
+    """The batches of files that the user may list, yet perhaps not read."""
+    offline: int
+    misplaced: bool
+    whereabouts: dict[str, int]
 
 
 class Walk(Order[Listing], frozen=True):
     endpoint: Endpoint
     path: str
     manifest: str
+
+
+class Prove(Order[None], frozen=True):
+    """Check that the user may read every file of a batch."""
+
+    endpoint: AnyRemote
+    manifest: str
+    batch: Span
+
+
+class AskRecall(Order[list[str]], frozen=True):
+    """Ask for an input's offline files, less those in the `cached` manifests. The result is tickets."""
+
+    endpoint: AnyRemote
+    root: str
+    manifest: str
+    cached: list[str]
+
+
+class PollRecall(Order[int], frozen=True):
+    """The result is how many files are yet to come."""
+
+    endpoint: AnyRemote
+    tickets: list[str]
+
+
+class EndRecall(Order[None], frozen=True):
+    endpoint: AnyRemote
+    tickets: list[str]
 
 
 class Tally(Order[list[Usage]], frozen=True):
@@ -78,6 +100,7 @@ class Prepare(Order[Prepared], frozen=True):
 class Copied(Struct, frozen=True):
     content: Usage
     threads: int
+    speeds: dict[str, float]
     failure: Failure | None = None
     """The first of the files that failed. The others were still copied."""
 
@@ -163,6 +186,8 @@ class Collect(Order[Collected], frozen=True):
     attempt: str
     output: Output
     inputs: dict[str, str]
+    readable: tuple[str, ...]
+    """Where links in the job's directory may lead."""
     manifest: str
     earlier: list[str]
     """The manifests of the job's other outputs, none of which this one may replace."""
@@ -218,9 +243,15 @@ class SweepSpool(Order[None], frozen=True):
     before_ns: int
 
 
+class MakeLoginDirectory(Order[None], frozen=True):
+    directory: str
+    uid: int
+
+
 AnyOrder = (
     Walk | Tally | Prepare | Fetch | Seal | Gate | Purge | MakeDirectory | Measure | Note | Unlink
     | Probe | Collect | Write | Commit | Finish | Survey | SweepSpool
+    | Prove | AskRecall | PollRecall | EndRecall | MakeLoginDirectory
 )  # fmt: skip
 
 

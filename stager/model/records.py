@@ -1,11 +1,13 @@
 """What Stager remembers: in Redis, and beside the data so that Redis can be rebuilt from the tiers."""
 
+import os
 from enum import StrEnum
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from stager.errors import Cause, StagerError
+from stager.model.endpoints import Access, Pairs
 from stager.model.request import Location, Request, User
 from stager.model.usage import Usage
 
@@ -20,13 +22,14 @@ WAITING = "waiting: "
 class Failure(Struct, frozen=True):
     cause: Cause
     message: str
+    retry_after_s: float | None = None
 
     @classmethod
     def of(cls, error: StagerError) -> "Failure":
-        return cls(error.cause, error.message)
+        return cls(error.cause, error.message, error.retry_after_s)
 
     def error(self) -> StagerError:
-        return StagerError(self.cause, self.message)
+        return StagerError(self.cause, self.message, self.retry_after_s)
 
     def __str__(self) -> str:
         return str(self.error())
@@ -60,6 +63,12 @@ class Entry(Record):
     """Who has staged it, and so may know of it."""
     admitted: list[int] | None = field(default_factory=list)
     """The users whom its gate admits; None while that is unknown."""
+    file_stem: str | None = None
+
+    @property
+    def stem(self) -> str:
+        """How the path of each of its files starts. Two entries share files only if one's stem starts the other's."""
+        return self.file_stem or os.path.join(self.root, "")
 
     @property
     def sealed(self) -> bool:
@@ -82,6 +91,7 @@ class Staged(Struct):
     path: str
     content: Usage
     found: Found
+    whereabouts: dict[str, int] = field(default_factory=dict)
 
 
 class Phase(StrEnum):
@@ -108,6 +118,10 @@ class Claim(Record):
     failure: Failure | None = None
     until: float | None = None
     """When its pin, its kept directory or its record expires; None is never."""
+    credential_files: Pairs = ()
+    """Those of WLCG's variables that name files, as the user had them set."""
+    account: str | None = None
+    """The job's account, if Slurm vouches for it."""
 
 
 class Prefetch(Claim, kw_only=True):
@@ -219,11 +233,22 @@ class Counters(Record):
 
 
 class Storage(Record):
-    """What has been seen of a source or tier, keyed by its path: it tells an outage from emptiness."""
+    """What has been seen of a source or tier, keyed by its root: it tells an outage from emptiness."""
 
     mounted: bool = False
     formatted: bool = False
     inodes: int | None = None
+    speeds: dict[str, float] = field(default_factory=dict)
+    """Of a catalogue: the bytes a second that one file has had from each server."""
 
 
-AnyRecord = Entry | Prefetch | Attempt | Counters | Storage
+class Recall(Record):
+    """What a source was asked to bring online, and must be told to release."""
+
+    user: User
+    source: str
+    access: Access
+    tickets: list[str] = field(default_factory=list)
+
+
+AnyRecord = Entry | Prefetch | Attempt | Counters | Storage | Recall

@@ -2,7 +2,7 @@
 
 from stager.model import manifest
 from stager.model import orders as o
-from stager.mover import spool, stage_in, stage_out
+from stager.mover import logins, spool, stage_in, stage_out
 from stager.sources.contract import Tracker
 from stager.tiers import directories, entries, purge, survey
 
@@ -29,6 +29,16 @@ def carry_out(order: o.AnyOrder, tracker: Tracker) -> object:
             return stage_out.measure(order)
         case o.Survey():
             return survey.survey(order.tier, set(order.known), order.formatted)
+        case o.AskRecall():
+            return stage_in.ask_recall(order)
+        case o.PollRecall():
+            return stage_in.poll_recall(order)
+        case o.EndRecall():
+            stage_in.end_recall(order)
+        case o.Prove():
+            stage_in.prove(order)
+        case o.MakeLoginDirectory():
+            logins.make_directory(order.directory, order.uid)
         case o.Gate():
             entries.set_gate(order.tier, order.entry, order.uids)
         case o.Purge():

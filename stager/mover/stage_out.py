@@ -5,7 +5,8 @@ import heapq
 import os
 from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise
+from contextlib import closing
+from itertools import chain, pairwise
 
 from stager import sources
 from stager.errors import Cause, StagerError
@@ -15,9 +16,10 @@ from stager.model.manifest import Item
 from stager.model.orders import Collect, Collected, Commit, Contents, Finish, Measure, Probe, Write
 from stager.model.paths import ancestors
 from stager.model.request import Output
+from stager.mover import journal
 from stager.mover.spool import Sorter
 from stager.sources.contract import Tracker
-from stager.sources.posix.walk import Walker
+from stager.sources.posix.walk import Links, Walker
 from stager.system import durable, identity
 from stager.tiers import directories
 from stager.tiers.layout import Layout
@@ -59,6 +61,7 @@ def collect(order: Collect) -> Collected:
     sorter = Sorter(order.manifest, output.path or "STAGER_DIR")
     source = sources.connect(order.endpoint)
     source.check_up()
+    identity.be_user()
     inputs = _input_links(directory, order.inputs)
     matches = _matches(directory, output, inputs)
     if not matches and not output.optional:
@@ -70,7 +73,8 @@ def collect(order: Collect) -> Collected:
     destination = source.probe(output)
     real_directory = os.path.realpath(directory)
     skip = {os.fsencode(os.path.join(real_directory, name)) for name in inputs}
-    walker = Walker(sorter.add, order.endpoint.readable, skip, keep_links=order.rescue)
+    links = Links.NONE if not source.keeps_links else Links.UNFOLLOWABLE if order.rescue else Links.INSIDE
+    walker = Walker(sorter.add, order.readable, skip, links)
     roots = []
     for path in matches:
         final = os.path.join(destination, os.path.basename(path)) if output.into and path else destination
@@ -116,23 +120,29 @@ def _batch(order: Write | Commit) -> list[Item]:
 
 def write(order: Write, tracker: Tracker) -> int:
     tracker.threads = order.threads
-    sources.connect(order.endpoint).write(_batch(order), order.token, tracker)
+    items = _batch(order)
+    with closing(journal.Journal(order.manifest, order.token)) as notes:
+        sources.connect(order.endpoint).write(items, order.token, tracker, notes.add)
     tracker.raise_first()
     return tracker.threads
 
 
 def commit(order: Commit) -> None:
-    sources.connect(order.endpoint).commit(_batch(order), order.token)
+    items = journal.with_notes(_batch(order), order.manifest, order.token)
+    sources.connect(order.endpoint).commit(items, order.token)
 
 
 def finish(order: Finish) -> None:
-    source = sources.connect(order.endpoint)
     if not os.path.exists(order.manifest + _NEW_DIRECTORIES):
         return
+    noted = journal.all_noted(order.manifest, order.sweep) if order.sweep else []
+    if not order.sweep and not os.path.getsize(order.manifest + _NEW_DIRECTORIES):
+        return
     with open(order.manifest, "rb") as lines, open(order.manifest + _NEW_DIRECTORIES, "rb") as made:
+        source = sources.connect(order.endpoint)
         source.check_up()
         if order.sweep:
-            source.sweep(map(manifest.parse_item, lines), order.sweep)
+            source.sweep(chain(map(manifest.parse_item, lines), noted), order.sweep)
         source.finish([manifest.parse_item(line) for line in made])
 
 

@@ -9,7 +9,7 @@ from starlette.routing import Route
 
 from stager.errors import Cause, StagerError
 from stager.jobs import reports
-from stager.jobs.commands import cache, follow, mend
+from stager.jobs.commands import cache, follow, login, mend
 from stager.jobs.commands.caller import Caller
 from stager.jobs.service import Service
 from stager.model import codec
@@ -25,6 +25,7 @@ class Call(Struct, forbid_unknown_fields=True):
     path: str = ""
     id: str = ""
     pin_s: float = 0
+    variables: dict[str, str] = {}
 
 
 def routes(service: Service) -> list[Route]:
@@ -36,7 +37,7 @@ def routes(service: Service) -> list[Route]:
             started = cache.own_prefetch(caller, call.id)
             await site.changed.until(lambda: started.phase is not Phase.STAGING, _PROGRESS_EVERY_S)
         else:
-            started = await cache.prefetch(caller, call.path, call.pin_s)
+            started = await cache.prefetch(caller, call.path, call.pin_s, call.variables)
         await site.store.sync()
         return reports.of_claim(started, site)
 
@@ -55,6 +56,7 @@ def routes(service: Service) -> list[Route]:
         "discard": lambda caller, call: mend.discard(caller, call.job),
         "prefetch": prefetch,
         "cancel": lambda caller, call: service.prefetches.end(cache.own_prefetch(caller, call.id)),
+        "login": lambda caller, call: login.prepare(caller, call.path),
         "stats": stats,
         "entries": entries,
         "unpin": lambda caller, call: cache.unpin(caller, call.path),

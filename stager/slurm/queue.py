@@ -1,6 +1,7 @@
 """Reading Slurm's queue, and the two changes that Stager makes to a job."""
 
 import asyncio
+import logging
 import os
 import re
 import time
@@ -11,9 +12,11 @@ from stager.model.records import Job
 from stager.model.request import User
 from stager.slurm.commands import run
 
+log = logging.getLogger(__name__)
+
 _FIELDS = (
     "JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "UserID", "GroupID", "State", "BurstBufferState",
-    "SubmitTime", "EligibleTime", "RestartCnt", "NodeList", "Reason", "Comment", "Name",
+    "SubmitTime", "EligibleTime", "RestartCnt", "NodeList", "Reason", "Comment", "Name", "Account",
 )  # fmt: skip
 _ENDED = frozenset(
     [
@@ -45,6 +48,7 @@ class Row:
     had_nodes: bool
     reason: str
     comment: str
+    account: str = ""
 
     @property
     def waiting(self) -> bool:
@@ -98,7 +102,7 @@ def _number(text: str) -> int | None:
 
 def _row(cluster: str, values: list[str]) -> Row:
     number, array, task, het, uid, gid, state, buffer, submitted, eligible, restarts, nodes, *texts = values
-    reason, comment, name = texts
+    reason, comment, name, account = texts
     array_id = None if task == "N/A" else int(array)
     job = Job(cluster, int(number), int(submitted), name, array_id, _number(task), _number(het))
     comment = "" if comment == "(null)" else comment
@@ -112,6 +116,7 @@ def _row(cluster: str, values: list[str]) -> Row:
         bool(nodes),
         reason,
         comment,
+        account,
     )
 
 
@@ -121,6 +126,7 @@ class Queue:
         self._reading = asyncio.Lock()
         self._last = Snapshot(0, [])
         self._rest_until = 0.0
+        self._enforces: bool | None = None
 
     async def read(self, max_age_s: float = 0) -> Snapshot:
         """Every job that Slurm remembers. Callers that ask together share one squeue."""
@@ -146,6 +152,17 @@ class Queue:
         values = output.split(separator)[:-1]
         starts = range(0, len(values), len(_FIELDS))
         return await asyncio.to_thread(lambda: [_row(self._cluster, values[at : at + len(_FIELDS)]) for at in starts])
+
+    async def enforces_accounts(self) -> bool:
+        """If not, a job may name any account."""
+        if self._enforces is None:
+            setting = re.search(
+                r"^AccountingStorageEnforce\s*=(.*)", await run("scontrol", "show", "config"), re.MULTILINE
+            )
+            self._enforces = bool(setting and "associations" in setting[1])
+            if not self._enforces:
+                log.warning("Slurm does not enforce associations, so no site credential is given out by account")
+        return self._enforces
 
     async def set_comment(self, row: Row, comment: str) -> None:
         await run("scontrol", "update", f"JobId={row.address}", f"Comment={comment}")

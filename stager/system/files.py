@@ -2,18 +2,23 @@
 
 import os
 
-from stager.model.manifest import SPARSE, Item
+from stager.model.manifest import NO_TIME, SPARSE, Item
 
 
 def create(path: bytes, mode: int) -> int:
-    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+
+
+def stamp(item: Item, file: bytes | int) -> None:
+    if item.mtime_ns != NO_TIME:
+        os.utime(file, ns=(item.mtime_ns, item.mtime_ns))
 
 
 def complete(item: Item, descriptor: int) -> None:
     """Set the length and time first, so that one fsync covers them and the data."""
     if item.kind == SPARSE:
         os.ftruncate(descriptor, item.size)
-    os.utime(descriptor, ns=(item.mtime_ns, item.mtime_ns))
+    stamp(item, descriptor)
     os.fsync(descriptor)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from stager.errors import Cause, StagerError
-from stager.model import codec, manifest
+from stager.model import codec, manifest, urls
 from stager.model.batches import Batcher
 from stager.model.manifest import CONTENT, DIRECTORY, LINK, Item, Span
 from stager.model.orders import Build, Prepared
@@ -30,12 +30,13 @@ _NO_LENDER = b"-"
 
 def _mapper(root: str, base: str) -> Callable[[bytes], bytes]:
     """From a manifest's paths to where they lie under `base`."""
-    skipped, prefix = len(os.fsencode(root).rstrip(b"/")), os.fsencode(base)
-    return lambda path: prefix + path[skipped:]
+    top, prefix = os.fsencode(root), os.fsencode(base)
+    skipped, inside = len(top.rstrip(b"/")), os.path.join(top, b"")
+    return lambda path: prefix + (path[skipped:] if path.startswith(inside) else urls.below(path, top))
 
 
 def prepare(build: Build, wanted: str, content: Usage) -> Prepared:
-    """Write the plan: each line of the manifest, led by the lender to link it from."""
+    """Write the plan: each line of the manifest, led by the lender to link it from and the lender's notes."""
     layout = Layout(build.tier).checked()
     directory = layout.path(TMP, build.entry)
     os.mkdir(directory, 0o700)
@@ -51,7 +52,8 @@ def prepare(build: Build, wanted: str, content: Usage) -> Prepared:
             if index == len(build.lenders):
                 before = totals.content_bytes
                 totals.add(line, shared=holder != index)
-                planned = b"%b %b" % (_NO_LENDER if holder == index else b"%d" % holder, held)
+                lender = _NO_LENDER if holder == index else b"%d=%b" % (holder, held[held.rindex(b"\0") + 1 : -1])
+                planned = b"%b %b" % (lender, line)
                 batcher.add(len(planned), totals.content_bytes - before)
                 yield planned
 
@@ -89,14 +91,15 @@ class Batch:
         def make(work: tuple[Item, bytes, bytes]) -> None:
             identity.be_service()
             item, lender, line = work
+            lender, _, notes = lender.partition(b"=")
             try:
                 self._with_parents(item, lambda path: self._make(item, lender, path))
-                self._done.append(line)
+                self._done.append(b"%b\0%b\n" % (manifest.identity(line), notes))
             except OSError:
                 if item.kind not in CONTENT:
                     raise
                 # The lender has lost the file, or it has all the links that it can have.
-                missing.append(item._replace(checksum=b""))
+                missing.append(item)
 
         Crew(make).run(local)
         return missing
@@ -189,7 +192,7 @@ def _write_manifest(done: Iterator[bytes], place: Callable[[bytes], bytes]) -> m
     def close_directory(line: bytes) -> None:
         identity.be_service()
         item = manifest.parse_item(line)
-        os.utime(place(item.path), ns=(item.mtime_ns, item.mtime_ns))
+        files.stamp(item, place(item.path))
         durable.sync_directory(place(item.path))
 
     durable.write_file(MANIFEST, lines())

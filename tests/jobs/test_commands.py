@@ -62,7 +62,7 @@ def test_names_cannot_drive_the_terminal(cluster):
         (["prefetch", "missing"], 1, "No such file or directory"),
         (["prefetch", ""], 2, "a path is empty"),
         (["prefetch", "/etc"], 1, "outside the places"),
-        (["prefetch", "https://example.org/x"], 2, "URLs cannot be staged"),
+        (["prefetch", "https://example.org/x"], 1, "outside the places that jobs may read from"),
         (["prefetch", ".", "--pin", "soon"], 2, "not a duration"),
         (["prefetch", ".", "--pin", "100w"], 1, "at most 30d"),
         (["cache", "evict", "."], 1, "only operators"),

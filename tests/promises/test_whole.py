@@ -61,7 +61,7 @@ def test_whole_large_and_sparse_files_keep_their_bytes_holes_and_checksums(clust
     assert read_tree(staged) == read_tree(source)
     assert (staged / "sparse").stat().st_blocks * 512 < 1024**2
     items = [manifest.parse_item(line) for line in manifest.read_lines(staged.parent.parent / "manifest")]
-    assert {Path(os.fsdecode(item.path)).name: item.checksum for item in items if item.size} == {
+    assert {Path(os.fsdecode(item.path)).name: item.notes for item in items if item.size} == {
         name: b"adler32:%08x" % zlib.adler32(content) for name, content in read_tree(source).items()
     }
 

@@ -97,7 +97,7 @@ def test_sizes(size, size_bytes):
         ("in d; in a as=d/a", "as=NAME"),
         ("in /", "add as=NAME"),
         ("in *.fastq", "stage its directory"),
-        ("in rucio://a/b", "URLs cannot be staged"),
+        ("in ftp://a/b", "Stager does not speak 'ftp:'"),
         ("in 'a", "add the closing '"),
         ("in \u201ca b\u201d", "use a plain"),
         ("in a \\", "continue it"),

@@ -10,20 +10,29 @@ from stager.model.records import AnyRecord
 SAMPLES = Path(__file__).with_name("format1")
 
 
+def holds(now, stored):
+    """Later releases may add fields."""
+    if isinstance(stored, dict):
+        return all(key in now and holds(now[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(now) == len(stored) and all(map(holds, now, stored))
+    return now == stored
+
+
 def test_records():
     kinds = set()
     for line in (SAMPLES / "records.jsonl").read_bytes().splitlines():
         record = codec.decode(line, AnyRecord)
         kinds.add(type(record).__name__)
 
-        assert json.loads(line).items() <= json.loads(codec.encode(record)).items()
+        assert holds(json.loads(codec.encode(record)), json.loads(line))
     assert kinds == {"Attempt", "Counters", "Entry", "Prefetch", "Storage"}
 
 
 def test_manifest():
     items = [manifest.parse_item(line) for line in manifest.read_lines(SAMPLES / "manifest")]
 
-    assert [(item.path.partition(b"/set")[2], item.kind, item.size, item.origin, item.checksum) for item in items] == [
+    assert [(item.path.partition(b"/set")[2], item.kind, item.size, item.origin, item.notes) for item in items] == [
         (b"", b"d", 0, b"", b""),
         (b"/a b\n", b"f", 1, b"", b"adler32:00320032"),
         (b"/d", b"d", 0, b"", b""),

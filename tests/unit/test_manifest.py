@@ -29,7 +29,7 @@ def test_any_name_is_one_line(path, origin):
 @given(st.lists(st.sets(st.tuples(names, st.sampled_from([b"1", b"2"])), max_size=8), min_size=1, max_size=4))
 def test_a_family_is_charged_for_its_union(family):
     manifests = [
-        sorted(manifest.format_item(item(path, version=version, checksum=b"%d" % -n)) for path, version in files)
+        sorted(manifest.format_item(item(path, version=version, notes=b"%d" % -n)) for path, version in files)
         for n, files in enumerate(family)
     ]
 

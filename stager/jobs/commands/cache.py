@@ -2,20 +2,24 @@
 
 import asyncio
 import os
+from contextlib import suppress
 
+from stager.credentials import credential_files
 from stager.errors import Cause, StagerError
 from stager.jobs.commands.caller import Caller
 from stager.jobs.waiting import gather
+from stager.model import urls
 from stager.model.records import Entry, EntryState, Prefetch
 from stager.model.request import Input
 
 _START_UP_S = 10
 
 
-async def prefetch(caller: Caller, path: str, pin_s: float) -> Prefetch:
+async def prefetch(caller: Caller, path: str, pin_s: float, variables: dict[str, str]) -> Prefetch:
     location = caller.locate(path)
     await caller.service.open_for_business(_START_UP_S)
-    return caller.service.prefetches.start(caller.user, Input(location, os.path.basename(location.path)), pin_s)
+    wanted = Input(location, os.path.basename(location.path))
+    return caller.service.prefetches.start(caller.user, wanted, pin_s, credential_files(variables))
 
 
 def own_prefetch(caller: Caller, prefetch_id: str) -> Prefetch:
@@ -32,9 +36,11 @@ def entries(caller: Caller) -> list[Entry]:
 
 
 def _named(caller: Caller, name: str) -> list[Entry]:
-    """By id, source path or staged path."""
-    parts = name.split("/")
-    if named := [entry for entry in entries(caller) if name == entry.root or entry.id in parts]:
+    """By id, source or staged path."""
+    parts, roots = name.split("/"), {name}
+    with suppress(ValueError):
+        roots.add(urls.canonical(name))
+    if named := [entry for entry in entries(caller) if entry.root in roots or entry.id in parts]:
         return named
     raise StagerError(Cause.NOT_FOUND, f"{name} is not in the cache; see `stager cache ls`")
 

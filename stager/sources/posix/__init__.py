@@ -31,11 +31,11 @@ class PosixSource(Destination):
     def _outage(self, why: str | None) -> StagerError:
         return StagerError(Cause.OUTAGE, f"source {self.endpoint.name} is away: {self.endpoint.root}: {why}")
 
-    def walk(self, path: str, emit: Emit) -> Walked:
+    def walk(self, path: str, emit: Emit, spool: str) -> Walked:
         walker = Walker(emit, self.endpoint.readable)
         root = walker.resolve(os.fsencode(path))
         walker.walk([(root, root)])
-        return Walked(os.fsdecode(root), walker.settled_at)
+        return Walked(os.fsdecode(root), os.path.join(os.fsdecode(root), ""), walker.settling.settled_at)
 
     def read(self, items: Sequence[Item], sink: Sink, tracker: Tracker) -> None:
         copy_files(items, sink, tracker)

@@ -9,18 +9,15 @@ from itertools import chain, groupby, zip_longest
 
 from zlib_ng.zlib_ng import adler32
 
-from stager.errors import Cause, StagerError, from_os
+from stager.errors import StagerError, from_os
 from stager.model.manifest import SPARSE, Item
 from stager.sources.contract import Sink, Tracker
-from stager.sources.posix import versions
-from stager.system import checksum, identity, mounts
+from stager.sources.posix.reading import OpenFile
+from stager.system import checksum
 from stager.system.crew import Crew
 
 RANGE_BYTES = 16 * 1024**2
 _BUFFER_BYTES = 512 * 1024
-# O_NONBLOCK, so that a pipe swapped in for a file cannot hold a thread.
-_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-_SWAPPED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.ESTALE)
 
 _thread = threading.local()
 
@@ -67,19 +64,11 @@ class _Copy:
         self.item = item
         self._sink = sink
         self._tracker = tracker
-        self._source = self._target = -1
-        self._cached = False
+        self._source = OpenFile(item)
+        self._target = -1
 
     def open(self) -> None:
-        identity.be_user()
-        try:
-            self._source = os.open(self.item.origin or self.item.path, _READ)
-            status = os.fstat(self._source)
-        except OSError as error:
-            raise self._read_error(error) from None
-        self._cached = mounts.trusted(status.st_dev).caches
-        if not versions.unchanged(self.item, status):
-            raise self._changed()
+        self._source.open()
         try:
             self._target = self._sink.create(self.item)
         except OSError as error:
@@ -99,11 +88,11 @@ class _Copy:
 
     def _seek(self, offset: int, whence: int) -> int:
         try:
-            return os.lseek(self._source, offset, whence)
+            return os.lseek(self._source.descriptor, offset, whence)
         except OSError as error:
             if error.errno == errno.ENXIO:
                 return self.item.size
-            raise self._read_error(error) from None
+            raise self._source.error(error) from None
 
     def _pump(self, offset: int, end: int, value: int) -> int:
         try:
@@ -112,11 +101,11 @@ class _Copy:
             buffer = _thread.buffer = memoryview(mmap.mmap(-1, _BUFFER_BYTES, mmap.MAP_PRIVATE))
         while offset < end:
             try:
-                count = os.preadv(self._source, (buffer[: end - offset],), offset)
+                count = os.preadv(self._source.descriptor, (buffer[: end - offset],), offset)
             except OSError as error:
-                raise self._read_error(error) from None
+                raise self._source.error(error) from None
             if not count:
-                raise self._changed()
+                raise self._source.changed()
             data = buffer[:count]
             value = adler32(data, value)
             try:
@@ -129,34 +118,16 @@ class _Copy:
         return value
 
     def finish(self, value: int) -> None:
-        try:
-            if self._cached:
-                mounts.refresh(b"", self._source)
-            status = os.fstat(self._source)
-            # Some file systems call a file empty until it is read.
-            hidden = not self.item.size and os.pread(self._source, 1, 0)
-        except OSError as error:
-            raise self._read_error(error) from None
-        if hidden or not versions.unchanged(self.item, status):
-            raise self._changed()
+        self._source.check()
         try:
             self._sink.finish(self.item, self._target, checksum.label(value))
         except OSError as error:
             raise self._write_error(error) from None
 
     def close(self) -> None:
-        for descriptor in (self._source, self._target):
-            if descriptor >= 0:
-                os.close(descriptor)
-
-    def _changed(self) -> StagerError:
-        path = os.fsdecode(self.item.origin or self.item.path)
-        return StagerError(Cause.CHANGED, f"{path} changed while it was copied; let whatever writes it finish")
-
-    def _read_error(self, error: OSError) -> StagerError:
-        if error.errno in _SWAPPED:
-            return self._changed()
-        return from_os(error, "read", self.item.origin or self.item.path)
+        self._source.close()
+        if self._target >= 0:
+            os.close(self._target)
 
     def _write_error(self, error: OSError) -> StagerError:
         return from_os(error, "write", self._sink.describe(self.item))

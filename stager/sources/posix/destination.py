@@ -6,36 +6,22 @@ of it get its name. A mover that lost its lease can therefore add temporary file
 """
 
 import errno
-import hashlib
 import os
 import stat
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from stager.errors import Cause, StagerError, from_os, refusal
+from stager.model.endpoints import Mounted
 from stager.model.manifest import CONTENT, DIRECTORY, LINK, Item
-from stager.model.orders import Endpoint
 from stager.model.paths import ancestors, within
 from stager.model.request import Output
-from stager.sources.contract import Tracker
+from stager.sources.contract import Emit, Tracker, removed, temporary_name, temporary_prefix
 from stager.sources.posix.copy import copy_files
 from stager.system import durable, files, identity
 from stager.system.crew import Crew
 
 _CHECKED_AT_ONCE = 10_000
-
-
-def _prefix(token: str) -> bytes:
-    return b".stager-" + token.encode()
-
-
-def _temporary(item: Item, token: str) -> bytes:
-    directory, _, name = item.path.rpartition(b"/")
-    return b"%b/%b-%b" % (
-        directory,
-        _prefix(token),
-        hashlib.blake2b(name, digest_size=10).hexdigest().encode(),
-    )
 
 
 def _sync(directory: bytes) -> None:
@@ -53,7 +39,7 @@ class _TemporaryFiles:
         return os.fsdecode(item.path)
 
     def create(self, item: Item) -> int:
-        return files.create(_temporary(item, self._token), item.mode)
+        return files.create(temporary_name(item.path, self._token), item.mode)
 
     def finish(self, item: Item, descriptor: int, checksum: bytes) -> None:
         identity.be_user()
@@ -63,7 +49,9 @@ class _TemporaryFiles:
 
 
 class Destination:
-    def __init__(self, endpoint: Endpoint) -> None:
+    keeps_links = True
+
+    def __init__(self, endpoint: Mounted) -> None:
         self.endpoint = endpoint
 
     def probe(self, output: Output) -> str:
@@ -160,12 +148,12 @@ class Destination:
         if not stat.S_ISREG(mode) and not stat.S_ISLNK(mode):
             raise StagerError(Cause.CONFLICT, f"{path} is a pipe, socket or device; choose another destination")
 
-    def write(self, items: Sequence[Item], token: str, tracker: Tracker) -> None:
+    def write(self, items: Sequence[Item], token: str, tracker: Tracker, journal: Emit) -> None:
         identity.be_user()
         for item in items:
             if item.kind == LINK:
                 try:
-                    files.create_link(item, _temporary(item, token))
+                    files.create_link(item, temporary_name(item.path, token))
                 except OSError as error:
                     raise from_os(error, "write", item.path) from None
         copy_files([item for item in items if item.kind in CONTENT], _TemporaryFiles(token), tracker)
@@ -174,13 +162,12 @@ class Destination:
         def rename(item: Item) -> None:
             identity.be_user()
             try:
-                os.rename(_temporary(item, token), item.path)
+                os.rename(temporary_name(item.path, token), item.path)
             except OSError as error:
                 if error.errno != errno.ENOENT:
                     raise from_os(error, "replace", item.path) from None
                 if not _in_place(item):
-                    path = os.fsdecode(item.path)
-                    raise StagerError(Cause.CHANGED, f"the new copy of {path} was removed") from None
+                    raise removed(os.fsdecode(item.path)) from None
 
         written = [item for item in items if item.kind != DIRECTORY]
         Crew(rename).run(written)
@@ -189,7 +176,7 @@ class Destination:
     def finish(self, directories: Sequence[Item]) -> None:
         def stamp(item: Item) -> None:
             identity.be_user()
-            os.utime(item.path, ns=(item.mtime_ns, item.mtime_ns))
+            files.stamp(item, item.path)
 
         Crew(stamp).run(directories)
 
@@ -198,7 +185,7 @@ class Destination:
         for directory in {os.path.dirname(item.path) for item in items if item.kind != DIRECTORY}:
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 for name in os.listdir(directory):
-                    if name.startswith(_prefix(token_prefix)):
+                    if name.startswith(temporary_prefix(token_prefix)):
                         os.unlink(os.path.join(directory, name))
 
 

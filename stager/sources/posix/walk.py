@@ -3,20 +3,31 @@
 import errno
 import os
 import stat
-import time
 from collections.abc import Collection, Iterable
+from enum import Enum, auto
 from typing import NamedTuple
 
 from stager.errors import Cause, StagerError, from_os, refusal
 from stager.model.manifest import DIRECTORY, FILE, LINK, SPARSE, Item
 from stager.model.paths import ancestors, within
 from stager.sources.contract import Emit
-from stager.sources.posix import versions
+from stager.sources.posix.reading import version_of
+from stager.sources.versions import Settling
 from stager.system import identity, mounts, trees
 from stager.system.crew import Crew
 
 _NAMES_AT_ONCE = 256
 _MOST_LINKS_DEEP = 40
+
+
+class Links(Enum):
+    """Which links stay links. The others are replaced by what they point to."""
+
+    NONE = auto()
+    INSIDE = auto()
+    """Those that stay inside the tree, or dangle."""
+    UNFOLLOWABLE = auto()
+    """Those too that would otherwise be an error."""
 
 
 class _Place(NamedTuple):
@@ -35,22 +46,15 @@ class Walker:
     """Pipes, sockets and devices hold no data and are left out. So is what vanishes meanwhile."""
 
     def __init__(
-        self, emit: Emit, readable: Iterable[str], skip: Collection[bytes] = (), keep_links: bool = False
+        self, emit: Emit, readable: Iterable[str], skip: Collection[bytes] = (), links: Links = Links.INSIDE
     ) -> None:
-        """With `keep_links`, a link that cannot be followed stays a link instead of being an error."""
         identity.be_user()
         self._emit = emit
         self._readable = [os.path.realpath(os.fsencode(area)) for area in readable]
         self._skip = skip
-        self._keep_links = keep_links
+        self._links = links
         self._crew: Crew[tuple[_Place, list[str] | None]] = Crew(self._visit)
-        self._recent_ns = time.time_ns() - versions.SETTLE_NS
-        # A set, since threads can add to one without a lock.
-        self._recent_tenths: set[int] = set()
-
-    @property
-    def settled_at(self) -> float:
-        return (max(self._recent_tenths, default=0) + 1) / 10 + versions.SETTLE_NS / 1e9
+        self.settling = Settling()
 
     def resolve(self, path: bytes) -> bytes:
         try:
@@ -134,20 +138,33 @@ class Walker:
                 return
             raise refusal(errno.EACCES, "read", real)
         mounts.trusted(status.st_dev)
-        version = versions.version(status)
-        if status.st_ctime_ns > self._recent_ns:
-            if status.st_ctime_ns > time.time_ns() + versions.SETTLE_NS:
-                version = versions.never_reused(version)
-            else:
-                self._recent_tenths.add(status.st_ctime_ns // 100_000_000)
+        version = self.settling.judge(version_of(status), status.st_ctime_ns)
         kind = SPARSE if status.st_blocks * 512 < status.st_size else FILE
         origin = b"" if real == shown else real
         self._emit(Item(shown, kind, status.st_mode & 0o777, status.st_size, status.st_mtime_ns, version, origin))
 
     def _add_link(self, place: _Place, target: bytes, status: os.stat_result) -> None:
+        if self._links is Links.NONE:
+            self._replace(place)
+            return
         kept = target if place.tops and self._stays_inside(place, target) else self._redirect(place, target)
         if kept is not None:
             self._emit(Item(place.shown, LINK, 0o777, 0, status.st_mtime_ns, b"", kept))
+
+    def _replace(self, place: _Place) -> None:
+        real = os.path.realpath(place.real)
+        above = (place.real, *(top for top, _ in place.tops))
+        if not os.path.exists(real) or any(within(path, real) for path in above):
+            raise StagerError(
+                Cause.BAD_INPUT,
+                f"the link {os.fsdecode(place.real)} dangles or loops, and the destination keeps no links; remove it",
+            )
+        self._follow(place)
+
+    def _follow(self, place: _Place) -> None:
+        if len(place.tops) > _MOST_LINKS_DEEP:
+            raise refusal(errno.ELOOP, "follow", place.real)
+        self._add_top(place._replace(real=self.resolve(place.real)))
 
     def _stays_inside(self, place: _Place, target: bytes) -> bool:
         """Whether the link, as it is written, names something in its own tree."""
@@ -169,15 +186,13 @@ class Walker:
         try:
             os.stat(place.real)
         except OSError as error:
-            if self._keep_links or error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            if self._links is Links.UNFOLLOWABLE or error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                 return target
             raise from_os(error, "follow", place.real) from None
         try:
-            if len(place.tops) > _MOST_LINKS_DEEP:
-                raise refusal(errno.ELOOP, "follow", place.real)
-            self._add_top(place._replace(real=self.resolve(place.real)))
+            self._follow(place)
         except StagerError:
-            if self._keep_links:
+            if self._links is Links.UNFOLLOWABLE:
                 return target
             raise
         return None

@@ -1,0 +1,1 @@
+"""dCache: its WebDAV doors, its frontend, and its tape."""

@@ -1,0 +1,74 @@
+"""GET, whole or in ranges."""
+
+import re
+from collections.abc import Awaitable, Callable
+
+from stager.errors import Cause, StagerError
+from stager.sources.contract import changed
+from stager.sources.http.curl import Enough, Receive, Response, Write
+from stager.sources.remote import checksums
+from stager.sources.remote.checksums import Checksum
+from stager.sources.remote.store import Piece
+
+Get = Callable[[list[bytes], Receive, bool], Awaitable[object]]
+"""Sends a GET with more headers. The flag asks for the file's checksum too."""
+
+PLAIN = [b"Accept-Encoding: identity", b"Cache-Control: no-cache"]
+_CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-\d+/(\d+|\*)")
+
+
+def checksum_in(response: Response) -> Checksum | None:
+    headers = response.headers
+    listed = [headers.get("digest"), headers.get("repr-digest"), headers.get("oc-checksum")]
+    # These two describe the body, which in a 206 is not the file.
+    if response.status != 206:
+        listed += [headers.get("content-digest"), "md5=" + headers.get("content-md5", "")]
+    return checksums.parse(",".join(filter(None, listed)))
+
+
+def first_byte(size: int) -> tuple[list[bytes], Receive]:
+    """The headers and receiver of the cheapest GET."""
+
+    def receive(response: Response) -> Write:
+        if response.status != 206 and size:
+            raise Enough
+        return response.keep
+
+    return [b"Range: bytes=0-0"] if size else [], receive
+
+
+class HttpReading:
+    def __init__(self, url: str, size: int, get: Get) -> None:
+        self.first: Response | None = None
+        self._url = url
+        self._size = size
+        self._get = get
+
+    async def read(self, piece: Piece) -> None:
+        whole = piece.offset == 0 and piece.end == self._size
+        headers = [] if whole else [b"Range: bytes=%d-%d" % (piece.offset, piece.end - 1)]
+        await self._get(headers, lambda response: self._receive(response, piece), not self.first)
+
+    def _receive(self, response: Response, piece: Piece) -> Write:
+        headers = response.headers
+        self.first = self.first or response
+        for name in ("etag", "last-modified"):
+            if name in headers and headers[name] != self.first.headers.get(name, headers[name]):
+                raise changed(self._url)
+        if response.status == 206:
+            match = _CONTENT_RANGE.fullmatch(headers.get("content-range", ""))
+            start, size = (int(match[1]), match[2]) if match else (-1, "*")
+        else:
+            start, size = 0, headers.get("content-length", "*")
+        if size != "*" and size.lstrip("0") != str(self._size).lstrip("0"):
+            raise StagerError(
+                Cause.CHANGED, f"{self._url} was listed with {self._size} bytes, and is sent with {size[:20]}"
+            )
+        if start != piece.offset:
+            raise StagerError(Cause.IO, f"cannot read {self._url}: the server sends other bytes than were asked for")
+        if response.status != 206:
+            piece.end = self._size
+        return piece.write
+
+    async def checksum(self) -> Checksum | None:
+        return checksum_in(self.first) if self.first else None

@@ -1,0 +1,167 @@
+"""A WebDAV server, or a plain HTTP one, whose files can be read but not listed."""
+
+from collections.abc import AsyncIterator, Collection
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import replace
+
+from stager.errors import Cause, StagerError
+from stager.model import urls
+from stager.model.manifest import NO_TIME, Item
+from stager.sources.http import multistatus
+from stager.sources.http.client import Client, header, parse_time
+from stager.sources.http.curl import Receive, Request, Response
+from stager.sources.http.reading import PLAIN, HttpReading, checksum_in, first_byte
+from stager.sources.remote.checksums import Checksum
+from stager.sources.remote.renaming import RenamingStore
+from stager.sources.remote.store import CHECKSUM_BYTES_A_SECOND, Node, Piece, Reading
+from stager.sources.xrootd.names import refuse_odd_name
+
+_WANT_DIGEST = b"Want-Digest: adler32, md5;q=0.5, sha-256;q=0.3"
+_NO_WEBDAV = (400, 403, 404, 405, 411, 422, 501)
+_WORTH_ASKING_FIRST_BYTES = 1024**2
+
+
+class WebDav(RenamingStore):
+    wanted_properties = "<resourcetype/><getcontentlength/><getlastmodified/><getetag/>"
+    always_asks_first = False
+    """Whether even a small PUT waits for a redirect before it sends its body."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._lists = False
+        self._has_checksums = True
+
+    def request(self, method: str, url: str, action: str, *headers: bytes) -> Request:
+        return Request(method, urls.escaped(url), f"cannot {action} {url}", list(headers))
+
+    async def check_name(self, url: str) -> None:
+        if self.client.server is None:
+            await self.client.send(self.request("OPTIONS", url.partition("?")[0], "reach"), range(300, 600))
+        if self.client.is_xrootd:
+            refuse_odd_name(url)
+
+    async def _propfind(self, url: str, depth: int, tolerated: Collection[int] = ()) -> Response:
+        body = f'<?xml version="1.0"?><propfind xmlns="DAV:"><prop>{self.wanted_properties}</prop></propfind>'
+        request = self.request("PROPFIND", url, "list" if depth else "read", b"Depth: %d" % depth, *PLAIN, b"Expect:")
+        request.headers.append(b"Content-Type: application/xml")
+        request.body, request.url = body.encode(), request.url + "/" * depth
+        return await self.client.send(request, tolerated)
+
+    def _resources(self, url: str, response: Response) -> list[tuple[list[str], dict[str, str]]]:
+        """The one that was asked for comes first."""
+        try:
+            found = sorted(multistatus.properties(response, self.client.is_xrootd), key=lambda row: len(row[0]))
+            if not found or any(names[:-1] != found[0][0] for names, _ in found[1:]):
+                raise ValueError("it names other files")
+        except ValueError as error:
+            raise StagerError(Cause.IO, f"cannot list {url}: the server's answer makes no sense ({error})") from None
+        return found
+
+    def node(self, url: str, found: dict[str, str]) -> Node:
+        mtime_ns = parse_time(found.get("getlastmodified"))
+        if multistatus.COLLECTION in found:
+            return Node(url, True, 0, mtime_ns)
+        size, executable = _number(found.get("getcontentlength")), found.get("executable") == "T"
+        return Node(url, False, size, mtime_ns, _version(found.get("getetag")), executable=executable)
+
+    async def stat(self, url: str) -> Node:
+        response = await self._propfind(url, 0, () if self._lists else _NO_WEBDAV)
+        await self.check_name(url)
+        if response.status == 207:
+            self._lists = True
+            if (node := self.node(url, self._resources(url, response)[0][1])).size is not None:
+                return node
+        request = self.request("HEAD", url, "read", *PLAIN)
+        response = await self._with_checksum(request, (403, 405, 501))
+        if response.status >= 400:
+            # Some signed URLs, and some scripts, answer nothing but GET.
+            response = await self.client.send(replace(request, method="GET", receive=first_byte(1)[1]))
+        if response.url.partition("?")[0].endswith("/") or not urls.split(url)[1]:
+            raise StagerError(Cause.BAD_INPUT, f"{url} is a directory on a server without WebDAV; name its files")
+        headers, checksum = response.headers, checksum_in(response)
+        mtime_ns, version = parse_time(headers.get("last-modified")), _version(headers.get("etag"))
+        if checksum and not version and mtime_ns == NO_TIME:
+            version = str(checksum)
+        return Node(url, False, _number(headers.get("content-length")), mtime_ns, version, checksum, readable=True)
+
+    async def scan(self, url: str) -> AsyncIterator[Node]:
+        children = self._resources(url, await self._propfind(url, 1))[1:]
+        if not children and (self.client.server or "").startswith("dcache"):
+            # dCache answers a listing that it refuses as if it were empty, but not one for a browser.
+            request = self.request("GET", url, "list")
+            await self.client.send(replace(request, url=request.url + "/", receive=first_byte(1)[1]))
+        for names, found in children:
+            yield self.node(f"{url}/{names[-1]}", found)
+
+    async def _with_checksum(self, request: Request, tolerated: Collection[int] = ()) -> Response:
+        if not self._has_checksums:
+            return await self.client.send(request, tolerated)
+        # An XRootD that keeps no checksums refuses whoever asks for one, and so does XCache.
+        asking = replace(request, headers=[*request.headers, _WANT_DIGEST])
+        response = await self.client.send(asking, (405, *tolerated))
+        if response.status == 405 and self.client.is_xrootd:
+            self._has_checksums = False
+            return await self.client.send(request, tolerated)
+        if response.status == 405 and 405 not in tolerated:
+            raise self.client.failure(request, response)
+        return response
+
+    def open(self, url: str, item: Item) -> AbstractAsyncContextManager[Reading]:
+        async def get(headers: list[bytes], receive: Receive, with_checksum: bool) -> None:
+            request = self.request("GET", url, "read", *PLAIN, *headers)
+            request.receive = receive
+            if with_checksum:
+                request.thinking_s = item.size / CHECKSUM_BYTES_A_SECOND
+            await (self._with_checksum if with_checksum and not item.notes else self.client.send)(request)
+
+        return nullcontext(HttpReading(url, item.size, get))
+
+    async def stream(self, url: str, piece: Piece) -> Checksum | None:
+        request = replace(self.request("GET", url, "read", *PLAIN), receive=lambda _: piece.write)
+        return checksum_in(await self._with_checksum(request))
+
+    async def prove(self, url: str, item: Item) -> None:
+        # Storage systems answer HEAD from their name space, to those who may only look.
+        headers, receive = first_byte(item.size)
+        await self.client.send(replace(self.request("GET", url, "read", *PLAIN, *headers), receive=receive))
+
+    async def make_directory(self, url: str) -> None:
+        await self.client.send(self.request("MKCOL", url, "create"), (405,))
+
+    async def put(self, url: str, local: Piece) -> Checksum | None:
+        asks_first = self.always_asks_first or local.end > _WORTH_ASKING_FIRST_BYTES
+        request = self.request("PUT", url, "write", _WANT_DIGEST, b"Expect: 100-continue" if asks_first else b"Expect:")
+        request.body, request.thinking_s = local, local.end / CHECKSUM_BYTES_A_SECOND
+        response = await self.client.send(request)
+        # Of the checksums that an answer may have, only these are not of its own body.
+        response.headers = {name: text for name, text in response.headers.items() if name in ("digest", "oc-checksum")}
+        return checksum_in(response)
+
+    async def checksum(self, url: str, size: int) -> Checksum | None:
+        request = replace(self.request("HEAD", url, "verify", *PLAIN), thinking_s=size / CHECKSUM_BYTES_A_SECOND)
+        return checksum_in(await self._with_checksum(request)) if self._has_checksums else None
+
+    async def move(self, url: str, to: str) -> None:
+        await self.check_name(to)
+        # XRootD takes the destination as it stands, less what is no ASCII at its end.
+        target = to + "?" if self.client.is_xrootd else urls.escaped(to)
+        request = replace(self.request("MOVE", url, "", header("Destination", target)), what=f"cannot replace {to}")
+        # To overwrite a directory, a server would delete all that it holds.
+        if (
+            await self.client.send(replace(request, headers=[*request.headers, b"Overwrite: F"]), (412,))
+        ).status == 412:
+            if (await self.stat(to)).directory:
+                raise StagerError(Cause.CONFLICT, f"{to} is a directory, not a file; move it away, or use into=")
+            await self.client.send(replace(request, headers=[*request.headers, b"Overwrite: T"]))
+
+    async def remove(self, url: str) -> None:
+        await self.client.send(self.request("DELETE", url, "remove"))
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() and len(text) < 19 else None
+
+
+def _version(etag: str | None) -> str:
+    """A weak ETag allows the bytes to differ."""
+    return "" if not etag or etag.startswith("W/") else etag.strip('"')

@@ -1,0 +1,1 @@
+"""What all remote protocols share: credentials, redirects, pace, walking, downloading and uploading."""

@@ -1,0 +1,115 @@
+"""Doing many things at once, but no more than a server wants."""
+
+import asyncio
+import mmap
+import time
+import zlib
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice
+from typing import TypeVar
+
+from stager.errors import StagerError
+from stager.model import urls
+from stager.model.endpoints import Remote
+
+T = TypeVar("T")
+
+_SLOW_CALL_S, _SLOW_CALLS = 0.0005, 6
+_THREADS = 32
+
+# Servers count requests by address. This is mapped before the nursery forks, so a worker's movers share it.
+_next_request_at = memoryview(mmap.mmap(-1, 8 * 4096)).cast("d")
+
+
+async def each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
+    """After an error nothing more is begun. What runs may end, so that no descriptor is closed under it."""
+    rest, errors = iter(items), list[Exception]()
+
+    async def serve(first: T) -> None:
+        try:
+            for item in chain([first], rest):
+                if errors:
+                    return
+                await work(item)
+        except Exception as error:
+            errors.append(error)
+
+    await asyncio.gather(*map(serve, list(islice(rest, at_once))))
+    if errors:
+        raise errors[0]
+
+
+class Throttle:
+    """The requests to one server. One that is told to wait goes back into a queue that is then half as wide.
+
+    That is flow control, and a request that failed is not made again here. Nor does a mover wait
+    for longer than the source's time-out: the service does that.
+    """
+
+    def __init__(self, endpoint: Remote, root: str) -> None:
+        self._width = self._wanted = endpoint.streams
+        self._places = asyncio.Semaphore(endpoint.streams)
+        self._patience_s = endpoint.timeout_s
+        self._gap_s = 1 / endpoint.rate if endpoint.rate else 0
+        self._slot = zlib.crc32(urls.split(root)[0].encode()) % len(_next_request_at)
+        self._paused_until = 0.0
+        self._stuck_since: float | None = None
+        self._refusal: StagerError | None = None
+
+    async def run(self, request: Callable[[], Awaitable[T]]) -> T:
+        while not self._refusal:
+            await self._places.acquire()
+            try:
+                await self._turn()
+                if self._width > self._wanted or self._refusal or time.monotonic() < self._paused_until:
+                    continue
+                result = await request()
+                self._stuck_since = None
+                return result
+            except StagerError as error:
+                if error.retry_after_s is None:
+                    raise
+                self._slow_down(error, error.retry_after_s)
+            finally:
+                if self._width > self._wanted:
+                    self._width -= 1
+                else:
+                    self._places.release()
+        raise self._refusal
+
+    async def _turn(self) -> None:
+        now = time.monotonic()
+        at = max(now, _next_request_at[self._slot])
+        if self._gap_s:
+            _next_request_at[self._slot] = at + self._gap_s
+        if at > now and not self._refusal:
+            await asyncio.sleep(at - now)
+
+    def _slow_down(self, error: StagerError, pause_s: float) -> None:
+        now = time.monotonic()
+        self._stuck_since = self._stuck_since or now
+        if now + pause_s > self._stuck_since + self._patience_s:
+            self._refusal = error
+            return
+        if now >= self._paused_until:
+            self._wanted = max(self._wanted // 2, 1)
+        self._paused_until = max(self._paused_until, now + pause_s)
+        _next_request_at[self._slot] = max(_next_request_at[self._slot], self._paused_until)
+
+
+class Blocking:
+    """Calls into a file system: on the event loop while they are quick, and in threads once they are not."""
+
+    _threads = ThreadPoolExecutor(_THREADS)
+
+    def __init__(self) -> None:
+        self._slow = 0
+
+    async def __call__(self, call: Callable[[], T], lengthy: bool = False) -> T:
+        if lengthy or self._slow >= _SLOW_CALLS:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, call)
+        began = time.perf_counter()
+        result = call()
+        self._slow = max(self._slow + (1 if time.perf_counter() - began > _SLOW_CALL_S else -1), 0)
+        return result

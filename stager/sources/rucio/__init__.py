@@ -1,0 +1,1 @@
+"""Rucio: a catalogue of files, each with replicas on other stores."""

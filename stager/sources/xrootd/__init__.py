@@ -1,0 +1,1 @@
+"""The XRootD protocol, through its Python bindings."""
