@@ -9,6 +9,7 @@ import stat
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from cryptography import x509
 
@@ -46,6 +47,14 @@ class Secret:
 
     def __str__(self) -> str:
         return f"the {self.kind} {self.origin}"
+
+    @cached_property
+    def as_file(self) -> str:
+        """For libraries that want a path. The file is in memory, and only this process can open it."""
+        descriptor = os.memfd_create(self.kind)
+        os.fchmod(descriptor, 0o600)
+        os.write(descriptor, self.text.encode())
+        return f"/proc/self/fd/{descriptor}"
 
     @property
     def expired(self) -> bool:

@@ -6,7 +6,7 @@ from stager.model.endpoints import S3, AnyRemote, DCache, Endpoint, Mounted, Ruc
 from stager.sources.contract import Remote, Source
 from stager.sources.dcache.store import DCacheStore
 from stager.sources.http.client import Client
-from stager.sources.http.webdav import WebDav
+from stager.sources.http.xrdhttp import AnyWebDav
 from stager.sources.posix import PosixSource
 from stager.sources.remote.credential import Credential
 from stager.sources.remote.source import StoreSource
@@ -36,7 +36,7 @@ def connect_remote(endpoint: AnyRemote) -> Remote:
 def _store(endpoint: Web | XRootD | DCache, credential: Credential, forwards_token: bool) -> Store:
     match endpoint:
         case Web():
-            return WebDav(Client(endpoint, credential, [endpoint.root], forwards_token))
+            return AnyWebDav(endpoint, Client(endpoint, credential, [endpoint.root], forwards_token))
         case XRootD():
             return XRootDStore(endpoint, credential)
         case DCache():

@@ -24,7 +24,7 @@ from stager.model.manifest import Item
 from stager.sources.contract import removed
 from stager.sources.http.client import Client, header, parse_time, unavailable
 from stager.sources.http.curl import Receive, Request, Response
-from stager.sources.http.reading import PLAIN, Get, HttpReading
+from stager.sources.http.reading import PLAIN, HttpReading
 from stager.sources.remote import checksums
 from stager.sources.remote.checksums import MD5, SHA256, Checksum
 from stager.sources.remote.credential import Credential
@@ -154,9 +154,9 @@ class S3Store(Store):
             request.headers.append(b'If-Match: "%b"' % item.version)
             await self._client.send(replace(request, receive=receive))
 
-        return nullcontext(_Reading(self, url, item.size, get))
+        return nullcontext(HttpReading(url, item.size, get, partial(self._checksum, url, item.size)))
 
-    async def checksum(self, url: str, size: int, response: Response) -> Checksum | None:
+    async def _checksum(self, url: str, size: int, response: Response) -> Checksum | None:
         headers, etag = response.headers, _ETAG.fullmatch(response.headers.get("etag", ""))
         # Under the customer's or KMS's keys, an ETag only looks like an MD5.
         sealed = "kms" in headers.get("x-amz-server-side-encryption", "")
@@ -217,15 +217,6 @@ class S3Store(Store):
         await self._client.send(
             self._request("DELETE", url, "abort the upload of", {"uploadId": notes["upload"]}), (404,)
         )
-
-
-class _Reading(HttpReading):
-    def __init__(self, store: S3Store, url: str, size: int, get: Get) -> None:
-        super().__init__(url, size, get)
-        self._store = store
-
-    async def checksum(self) -> Checksum | None:
-        return await self._store.checksum(self._url, self._size, self.first) if self.first else None
 
 
 def _named(bucket: str, encoded: bool, key: str) -> str:

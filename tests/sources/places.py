@@ -1,6 +1,7 @@
 """One directory in each kind of source, with a way to fill it and look at it that does not go through Stager."""
 
 import os
+import subprocess
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
@@ -30,7 +31,7 @@ class Directory:
 
     url: str
     local: object
-    owner: str = "root"
+    owner: str = ""
     wire: object = None
     names: list = field(default_factory=lambda: [*AWKWARD, QUESTION, NEWLINE, NOT_UTF8])
     nests = changes = True
@@ -39,7 +40,10 @@ class Directory:
         self.put({})
 
     def put(self, files, age_s=3600):
-        give(lay(self.local, files, age_s), self.owner)
+        lay(self.local, files, age_s)
+        if self.owner:
+            # Only what is new: a chown would give the other files a new version.
+            subprocess.run(["chown", "-R", "--from=root", f"{self.owner}:", self.local], check=True)
 
     def contents(self):
         """Temporary files included."""

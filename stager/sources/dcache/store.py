@@ -39,6 +39,9 @@ class DCacheStore(WebDav):
         request.url = urls.escaped(self._door + url[len(self._endpoint.root) :])
         return request
 
+    def may_hide_refusals(self) -> bool:
+        return True
+
     async def check_name(self, url: str) -> None:
         if not urls.is_utf8(url):
             raise StagerError(Cause.BAD_INPUT, f"{url} is not UTF-8, which dCache needs; rename it")

@@ -17,15 +17,6 @@ _DISK_LIFETIME = "P2D"
 """How long the pins last if Stager cannot release them."""
 
 
-class _Listed(Struct):
-    uri: str
-    version: str
-
-
-class _WellKnown(Struct):
-    endpoints: list[_Listed]
-
-
 class _Accepted(Struct, rename="camel"):
     request_id: str
 
@@ -51,29 +42,11 @@ class Tape:
         self._client = client
         self._what = f"cannot recall files from the tape of source {endpoint.name}"
 
-    async def _api(self) -> str:
-        if self._endpoint.frontend:
-            return self._endpoint.frontend + "/api/v1/tape"
-        origin = urls.split(self._endpoint.root)[0]
-        answer = await api.call(self._client, origin + "/.well-known/wlcg-tape-rest-api", self._what, tolerated=[404])
-        for listed in api.decode(answer, _WellKnown, self._what).endpoints if answer else ():
-            # It says example.org until the site edits it, and the user's token would go there.
-            with suppress(ValueError):
-                url = urls.canonical(listed.uri)
-                if (
-                    listed.version == "v1"
-                    and urls.scheme_of(url) == "https"
-                    and urls.address(url)[0] == urls.address(origin)[0]
-                ):
-                    return url
-        raise StagerError(Cause.BAD_SETUP, f"{self._what}; an admin must give the source a 'frontend'")
-
-    def _trusted(self, url: str) -> str:
-        self._client.bounds.admit(url)
-        return url
-
     async def stage(self, paths: Sequence[str]) -> list[str]:
-        base, tickets = self._trusted(await self._api()), list[str]()
+        # Not from /.well-known, which names example.org until the site edits it: the user's token would go there.
+        if paths and not self._endpoint.frontend:
+            raise StagerError(Cause.BAD_SETUP, f"{self._what}; an admin must give the source its 'frontend'")
+        base, tickets = f"{self._endpoint.frontend}/api/v1/tape", list[str]()
         try:
             for start in range(0, len(paths), _FILES_A_REQUEST):
                 files = [
@@ -90,7 +63,7 @@ class Tape:
 
     async def _files(self, ticket: str) -> list[_File]:
         """None of a request that the server has forgotten."""
-        answer = await api.call(self._client, self._trusted(ticket), self._what, tolerated=[404])
+        answer = await api.call(self._client, ticket, self._what, tolerated=[404])
         return api.decode(answer, _Request, self._what).files if answer else []
 
     async def pending(self, ticket: str) -> int:

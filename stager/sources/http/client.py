@@ -58,11 +58,11 @@ class Client:
     def __init__(
         self, endpoint: Remote, credential: Credential, roots: Sequence[str], forwards_token: bool = False
     ) -> None:
-        """The token goes to the `roots`, and with `forwards_token` to the policy's `redirects` too."""
+        """The token goes to the `roots`, and with `forwards_token` over TLS to the policy's `redirects` too."""
         self.credential = credential
         self.server: str | None = None
         """What the server calls itself, once it has answered."""
-        self.bounds = Bounds(endpoint, roots)
+        self._bounds = Bounds(endpoint, roots)
         self._forwards_token = forwards_token
         self._throttle = Throttle(endpoint, roots[0])
         self._privacy = lru_cache(None)(urls.is_private)
@@ -108,10 +108,12 @@ class Client:
     async def _follow(self, request: Request) -> Response:
         origin = urls.split(request.url)[0]
         for _ in range(MOST_REDIRECTS):
-            own, held_back = origin in self.bounds.origins, self.credential.held_back
+            own, held_back = origin in self._bounds.origins, self.credential.held_back
             try:
                 response = await self._curl.send(
-                    self.authorise(request, origin) if own or self._forwards_token else request
+                    self.authorise(request, origin)
+                    if own or (self._forwards_token and origin.startswith("https"))
+                    else request
                 )
             except ConnectionRefusedError:
                 raise self.credential.refusal(request.what) from None
@@ -137,7 +139,7 @@ class Client:
             target = urljoin(base, quote(location.partition("#")[0].encode("latin-1"), _UNTOUCHED))
         except ValueError:
             target = ""
-        origin = urls.split(self.bounds.follow(target, ("https", "http")))[0]
+        origin = urls.split(self._bounds.follow(target, ("https", "http")))[0]
         # Put together again, so that libcurl cannot find another host in it than was checked.
         path, mark, query = target.partition("?")
         return origin, origin + (urls.split(path)[1] or "/") + mark + query

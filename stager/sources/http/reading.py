@@ -38,8 +38,12 @@ def first_byte(size: int) -> tuple[list[bytes], Receive]:
 
 
 class HttpReading:
-    def __init__(self, url: str, size: int, get: Get) -> None:
-        self.first: Response | None = None
+    def __init__(
+        self, url: str, size: int, get: Get, checksum: Callable[[Response], Awaitable[Checksum | None]]
+    ) -> None:
+        """`checksum` sees the first response."""
+        self._checksum = checksum
+        self._first: Response | None = None
         self._url = url
         self._size = size
         self._get = get
@@ -47,13 +51,13 @@ class HttpReading:
     async def read(self, piece: Piece) -> None:
         whole = piece.offset == 0 and piece.end == self._size
         headers = [] if whole else [b"Range: bytes=%d-%d" % (piece.offset, piece.end - 1)]
-        await self._get(headers, lambda response: self._receive(response, piece), not self.first)
+        await self._get(headers, lambda response: self._receive(response, piece), not self._first)
 
     def _receive(self, response: Response, piece: Piece) -> Write:
         headers = response.headers
-        self.first = self.first or response
+        self._first = self._first or response
         for name in ("etag", "last-modified"):
-            if name in headers and headers[name] != self.first.headers.get(name, headers[name]):
+            if name in headers and headers[name] != self._first.headers.get(name, headers[name]):
                 raise changed(self._url)
         if response.status == 206:
             match = _CONTENT_RANGE.fullmatch(headers.get("content-range", ""))
@@ -71,4 +75,4 @@ class HttpReading:
         return piece.write
 
     async def checksum(self) -> Checksum | None:
-        return checksum_in(self.first) if self.first else None
+        return await self._checksum(self._first) if self._first else None

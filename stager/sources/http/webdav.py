@@ -14,7 +14,6 @@ from stager.sources.http.reading import PLAIN, HttpReading, checksum_in, first_b
 from stager.sources.remote.checksums import Checksum
 from stager.sources.remote.renaming import RenamingStore
 from stager.sources.remote.store import CHECKSUM_BYTES_A_SECOND, Node, Piece, Reading
-from stager.sources.xrootd.names import refuse_odd_name
 
 _WANT_DIGEST = b"Want-Digest: adler32, md5;q=0.5, sha-256;q=0.3"
 _NO_WEBDAV = (400, 403, 404, 405, 411, 422, 501)
@@ -29,16 +28,28 @@ class WebDav(RenamingStore):
     def __init__(self, client: Client) -> None:
         self.client = client
         self._lists = False
-        self._has_checksums = True
 
     def request(self, method: str, url: str, action: str, *headers: bytes) -> Request:
         return Request(method, urls.escaped(url), f"cannot {action} {url}", list(headers))
 
-    async def check_name(self, url: str) -> None:
-        if self.client.server is None:
-            await self.client.send(self.request("OPTIONS", url.partition("?")[0], "reach"), range(300, 600))
-        if self.client.is_xrootd:
-            refuse_odd_name(url)
+    def may_hide_refusals(self) -> bool:
+        return (self.client.server or "").startswith("dcache")
+
+    def destination(self, url: str) -> str:
+        return urls.escaped(url)
+
+    async def gives_digests(self, url: str) -> bool:
+        """Whether a GET or HEAD may ask for the file's checksum."""
+        return True
+
+    async def checksum_apart(self, url: str, size: int) -> Checksum | None:
+        """For a server that gives no digests, yet has checksums."""
+        return None
+
+    async def _send(self, url: str, request: Request, tolerated: tuple[int, ...] = ()) -> Response:
+        if await self.gives_digests(url):
+            request.headers.append(_WANT_DIGEST)
+        return await self.client.send(request, tolerated)
 
     async def _propfind(self, url: str, depth: int, tolerated: Collection[int] = ()) -> Response:
         body = f'<?xml version="1.0"?><propfind xmlns="DAV:"><prop>{self.wanted_properties}</prop></propfind>'
@@ -72,7 +83,7 @@ class WebDav(RenamingStore):
             if (node := self.node(url, self._resources(url, response)[0][1])).size is not None:
                 return node
         request = self.request("HEAD", url, "read", *PLAIN)
-        response = await self._with_checksum(request, (403, 405, 501))
+        response = await self._send(url, request, (403, 405, 501))
         if response.status >= 400:
             # Some signed URLs, and some scripts, answer nothing but GET.
             response = await self.client.send(replace(request, method="GET", receive=first_byte(1)[1]))
@@ -86,25 +97,12 @@ class WebDav(RenamingStore):
 
     async def scan(self, url: str) -> AsyncIterator[Node]:
         children = self._resources(url, await self._propfind(url, 1))[1:]
-        if not children and (self.client.server or "").startswith("dcache"):
+        if not children and self.may_hide_refusals():
             # dCache answers a listing that it refuses as if it were empty, but not one for a browser.
             request = self.request("GET", url, "list")
             await self.client.send(replace(request, url=request.url + "/", receive=first_byte(1)[1]))
         for names, found in children:
             yield self.node(f"{url}/{names[-1]}", found)
-
-    async def _with_checksum(self, request: Request, tolerated: Collection[int] = ()) -> Response:
-        if not self._has_checksums:
-            return await self.client.send(request, tolerated)
-        # An XRootD that keeps no checksums refuses whoever asks for one, and so does XCache.
-        asking = replace(request, headers=[*request.headers, _WANT_DIGEST])
-        response = await self.client.send(asking, (405, *tolerated))
-        if response.status == 405 and self.client.is_xrootd:
-            self._has_checksums = False
-            return await self.client.send(request, tolerated)
-        if response.status == 405 and 405 not in tolerated:
-            raise self.client.failure(request, response)
-        return response
 
     def open(self, url: str, item: Item) -> AbstractAsyncContextManager[Reading]:
         async def get(headers: list[bytes], receive: Receive, with_checksum: bool) -> None:
@@ -112,13 +110,17 @@ class WebDav(RenamingStore):
             request.receive = receive
             if with_checksum:
                 request.thinking_s = item.size / CHECKSUM_BYTES_A_SECOND
-            await (self._with_checksum if with_checksum and not item.notes else self.client.send)(request)
+            # A checksum that the walk noted is the one that counts.
+            await (self._send(url, request) if with_checksum and not item.notes else self.client.send(request))
 
-        return nullcontext(HttpReading(url, item.size, get))
+        async def checksum(response: Response) -> Checksum | None:
+            return checksum_in(response) or await self.checksum_apart(url, item.size)
+
+        return nullcontext(HttpReading(url, item.size, get, checksum))
 
     async def stream(self, url: str, piece: Piece) -> Checksum | None:
         request = replace(self.request("GET", url, "read", *PLAIN), receive=lambda _: piece.write)
-        return checksum_in(await self._with_checksum(request))
+        return checksum_in(await self._send(url, request))
 
     async def prove(self, url: str, item: Item) -> None:
         # Storage systems answer HEAD from their name space, to those who may only look.
@@ -130,26 +132,30 @@ class WebDav(RenamingStore):
 
     async def put(self, url: str, local: Piece) -> Checksum | None:
         asks_first = self.always_asks_first or local.end > _WORTH_ASKING_FIRST_BYTES
-        request = self.request("PUT", url, "write", _WANT_DIGEST, b"Expect: 100-continue" if asks_first else b"Expect:")
+        request = self.request("PUT", url, "write", b"Expect: 100-continue" if asks_first else b"Expect:")
         request.body, request.thinking_s = local, local.end / CHECKSUM_BYTES_A_SECOND
-        response = await self.client.send(request)
+        response = await self._send(url, request)
         # Of the checksums that an answer may have, only these are not of its own body.
         response.headers = {name: text for name, text in response.headers.items() if name in ("digest", "oc-checksum")}
         return checksum_in(response)
 
+    async def head_digest(self, url: str, size: int) -> Checksum | None:
+        request = replace(
+            self.request("HEAD", url, "verify", *PLAIN, _WANT_DIGEST), thinking_s=size / CHECKSUM_BYTES_A_SECOND
+        )
+        return checksum_in(await self.client.send(request))
+
     async def checksum(self, url: str, size: int) -> Checksum | None:
-        request = replace(self.request("HEAD", url, "verify", *PLAIN), thinking_s=size / CHECKSUM_BYTES_A_SECOND)
-        return checksum_in(await self._with_checksum(request)) if self._has_checksums else None
+        return await (self.head_digest if await self.gives_digests(url) else self.checksum_apart)(url, size)
 
     async def move(self, url: str, to: str) -> None:
         await self.check_name(to)
-        # XRootD takes the destination as it stands, less what is no ASCII at its end.
-        target = to + "?" if self.client.is_xrootd else urls.escaped(to)
-        request = replace(self.request("MOVE", url, "", header("Destination", target)), what=f"cannot replace {to}")
+        request = replace(
+            self.request("MOVE", url, "", header("Destination", self.destination(to))), what=f"cannot replace {to}"
+        )
         # To overwrite a directory, a server would delete all that it holds.
-        if (
-            await self.client.send(replace(request, headers=[*request.headers, b"Overwrite: F"]), (412,))
-        ).status == 412:
+        response = await self.client.send(replace(request, headers=[*request.headers, b"Overwrite: F"]), (412,))
+        if response.status == 412:
             if (await self.stat(to)).directory:
                 raise StagerError(Cause.CONFLICT, f"{to} is a directory, not a file; move it away, or use into=")
             await self.client.send(replace(request, headers=[*request.headers, b"Overwrite: T"]))

@@ -16,13 +16,7 @@ class Bounds:
         """`roots` are the source's own URLs."""
         self.origins = {urls.split(root)[0] for root in roots}
         self._endpoint = endpoint
-        self._roots = list(roots)
-
-    def admit(self, url: str) -> None:
-        """Count another server as the source's own."""
-        if urls.split(url)[0] not in self.origins:
-            self.origins.add(urls.split(url)[0])
-            self._roots.append(url)
+        self._roots = roots
 
     def follow(self, location: str, schemes: Sequence[str]) -> str:
         """The canonical URL of a redirect that the policy allows, less its query, which may be a secret."""

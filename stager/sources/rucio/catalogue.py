@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import urljoin
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -46,7 +47,7 @@ def _refuse_detours(response: requests.Response, **_: object) -> None:
     if outage := unavailable(origin, response.status_code, response.headers.get("retry-after")):
         raise outage
     # A redirect would take the token's header along.
-    if response.is_redirect:
+    if response.is_redirect and not urljoin(response.url, response.headers["location"]).startswith(origin + "/"):
         raise StagerError(Cause.BAD_SETUP, f"{origin} redirects; an admin must give the source its final 'server'")
 
 
@@ -121,9 +122,7 @@ class Catalogue:
         if "password" in keys:
             kind, creds = "userpass", {"username": keys["name"], "password": keys["password"]}
         elif proxy:
-            # The library wants a path, and a file in memory leaves nothing behind.
-            os.write(descriptor := os.memfd_create("proxy"), proxy.text.encode())
-            kind, creds = "x509_proxy", {"client_proxy": f"/proc/self/fd/{descriptor}"}
+            kind, creds = "x509_proxy", {"client_proxy": proxy.as_file}
         elif token:
             kind, bearer = "oidc", token.text
         else:

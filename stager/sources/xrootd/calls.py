@@ -51,8 +51,8 @@ def _configure(endpoint: Remote, credential: Credential) -> None:
     system = ssl.get_default_verify_paths()
     variables = {
         "XrdSecPROTOCOL": ",".join(protocols),
-        "BEARER_TOKEN": token and token.text,
-        "XrdSecCREDS": proxy and proxy.text,
+        "BEARER_TOKEN": token.text if token else None,
+        "X509_USER_PROXY": proxy.as_file if proxy else None,
         "XrdSecGSICREATEPROXY": "0",
         "XrdSecGSIDELEGPROXY": "0",
         "X509_CERT_DIR": endpoint.ca_directory if grid_has_cas else system.capath,
@@ -61,7 +61,8 @@ def _configure(endpoint: Remote, credential: Credential) -> None:
         os.putenv(name, value) if value else os.unsetenv(name)
     wait_s = max(round(endpoint.timeout_s), 1)
     settings = {
-        "ConnectionWindow": wait_s, "ConnectionRetry": 1, "StreamErrorWindow": 0, "TimeoutResolution": 1,
+        "StreamTimeout": wait_s, "ConnectionWindow": wait_s, "ConnectionRetry": 1, "StreamErrorWindow": 0,
+        "TimeoutResolution": 1,
         # A metalink file would be read as a list of other servers.
         "MetalinkProcessing": 0, "ParallelEvtLoop": 1, "WorkerThreads": 1,
     }  # fmt: skip
@@ -71,9 +72,11 @@ def _configure(endpoint: Remote, credential: Credential) -> None:
 
 class Calls:
     def __init__(self, endpoint: Remote, credential: Credential) -> None:
+        identity.be_user()
         _configure(endpoint, credential)
         self.bounds = Bounds(endpoint, [endpoint.root])
-        self.timeout_s = max(round(endpoint.timeout_s), 1)
+        # Longer than a stream may stall, so that there is time to open another.
+        self.timeout_s = 3 * max(round(endpoint.timeout_s), 1)
         self._credential = credential
         self._throttle = Throttle(endpoint, endpoint.root)
         self._servers: dict[str, client.FileSystem] = {}
@@ -88,8 +91,9 @@ class Calls:
 
     def file(self, origin: str) -> client.File:
         self.server(origin)
+        # It reopens a file for reading if the connection breaks, which resumes the download.
         file = client.File()
-        for name in ("FollowRedirects", "ReadRecovery", "WriteRecovery"):
+        for name in ("FollowRedirects", "WriteRecovery"):
             file.set_property(name, "false")
         return file
 
@@ -144,6 +148,8 @@ class Calls:
             )
         # What follows a question mark may be a credential.
         text = re.sub(r"\?\S*", "", re.sub(r"^\[\w+\] (Server responded with an error: )?", "", status.message)).strip()
-        if status.code == XRootDStatus.errTlsError and re.search("verif|certificate|validate|initialize", text):
+        if status.code == XRootDStatus.errTlsError and re.search(
+            "error_ssl|verif|certificate|validate|initialize", text
+        ):
             return untrusted(origin, text[:200])
         return StagerError(_CAUSES.get(number or 0, Cause.IO), f"{what}: {text[:400]}")

@@ -26,6 +26,8 @@ from stager.sources.xrootd.names import refuse_odd_name
 
 # The bindings have no names for these two: kXR_dcksm and kXR_prefname.
 _WITH_CHECKSUMS, _HOST_NAMES = 64, 256
+CHECKSUMS_AT_ONCE = 4
+"""A server takes on a dozen computations in all, and tells the next client to wait for 30 s."""
 _WRITES_AT_ONCE = 8
 _MOST_MANAGERS_DEEP = 4
 
@@ -36,6 +38,7 @@ class XRootDStore(RenamingStore):
     def __init__(self, endpoint: Remote, credential: Credential) -> None:
         self._calls = Calls(endpoint, credential)
         self._has_checksums = True
+        self._summing = asyncio.Semaphore(CHECKSUMS_AT_ONCE)
 
     async def check_name(self, url: str) -> None:
         refuse_odd_name(url)
@@ -141,7 +144,9 @@ class XRootDStore(RenamingStore):
             query = self._calls.server(origin).query
             return self._calls.call(query, QueryCode.CHECKSUM, path, thinking_s=size / CHECKSUM_BYTES_A_SECOND)
 
-        answer = await self._calls.ask(url, f"cannot verify {url}", call, UNSUPPORTED) if self._has_checksums else None
+        async with self._summing:
+            answer = self._has_checksums and await self._calls.ask(url, f"cannot verify {url}", call, UNSUPPORTED)
+        self._has_checksums = bool(answer)
         return checksums.parse(answer.decode("latin-1")) if answer else None
 
     async def make_directory(self, url: str) -> None:
