@@ -9,11 +9,13 @@ checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 prefix=/opt/stager-tools
 # shellcheck disable=SC2034 # The scripts that source this use it.
 sandbox_packages=(slurmctld slurmd slurm-client munge lua-posix redis-server python3-venv)
+# shellcheck disable=SC2034
+grid_packages=(xrootd-server xrootd-server-plugins xrootd-plugins xrootd-scitokens-plugins xrootd-client openssl gcc libc6-dev)
 
 become_root() {
   if [ "$(id -u)" != 0 ]; then
     echo "This needs root; running it with sudo."
-    exec sudo bash "$0" "$@"
+    exec sudo env PATH="$PATH:/usr/sbin:/sbin" STAGER_TEST_S3="${STAGER_TEST_S3:-}" bash "$0" "$@"
   fi
 }
 
@@ -68,4 +70,18 @@ install_stager() { # NAME
   cp -r "$checkout"/{stager,slurm-plugins,policies,setup.cfg,pyproject.toml,README.md} "$copy"
   "$prefix/$1/bin/pip" install --quiet "$copy"
   rm -rf "$copy"
+}
+
+install_grid_servers() {
+  echo "Installing a Rucio server from PyPI and MinIO from conda-forge, in $prefix"
+  # The server's package and the client's overlap, so it has an environment of its own.
+  make_environment rucio
+  "$prefix/rucio/bin/pip" install --quiet 'rucio==41.5.*' 'gunicorn==27.*'
+  if [ -z "${STAGER_TEST_S3:-}" ] && [ ! -x "$prefix/s3/bin/minio" ]; then
+    if ! command -v micromamba >/dev/null; then
+      echo "MinIO comes from conda-forge: install micromamba, or set STAGER_TEST_S3 to a minio program." >&2
+      exit 1
+    fi
+    micromamba create --yes --quiet --prefix "$prefix/s3" -c conda-forge minio-server
+  fi
 }

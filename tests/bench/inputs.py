@@ -32,17 +32,16 @@ def create(name, root, seed, scale):
     return sum(sizes)
 
 
-def _sizes(root):
-    return {
-        os.path.relpath(path := os.path.join(directory, name), root): os.path.getsize(path)
-        for directory, _, names in os.walk(root)
-        for name in names
-    }
+def _files(root, flat):
+    """In a flat copy a name may have been given a prefix."""
+    paths = [os.path.join(directory, name) for directory, _, names in os.walk(root) for name in names]
+    return {path[path.rindex("sample") :] if flat else os.path.relpath(path, root): path for path in paths}
 
 
-def verify(source, copy, every_byte):
-    sizes = _sizes(source)
-    assert _sizes(copy) == sizes, f"{copy} differs from {source} in names or sizes"
-    if every_byte:
-        filecmp.clear_cache()
-        assert all(filecmp.cmp(source / name, copy / name, shallow=False) for name in sizes), f"{copy} differs"
+def verify(source, copy, every_byte, flat):
+    originals, copies = _files(source, flat), _files(copy, flat)
+    assert originals.keys() == copies.keys(), f"{copy} differs from {source} in names"
+    filecmp.clear_cache()
+    for name, path in originals.items():
+        assert os.path.getsize(path) == os.path.getsize(copies[name]), f"{copies[name]} differs in size"
+        assert not every_byte or filecmp.cmp(path, copies[name], shallow=False), f"{copies[name]} differs"
