@@ -13,6 +13,7 @@ from stager.jobs.eviction import Evictor
 from stager.jobs.site import Site
 from stager.jobs.waiting import spawn
 from stager.jobs.walks import Walked
+from stager.model import urls
 from stager.model.manifest import Span
 from stager.model.orders import Build, Fetch, Prepare, Seal
 from stager.model.plan import Step
@@ -79,7 +80,8 @@ class Builder:
         lenders = [(lender.id, lender.root) for lender in related if walked.proven or lender.id in walked.own_entries]
         self._ledger.hold(dict(lenders), entry.id)
         build = Build(site.tier_path(entry.tier), entry.id, entry.root, lenders)
-        prepared = await site.dispatcher.run(Prepare(build, walked.manifest.path, entry.content), entry.tier)
+        batches = site.dispatcher.slots if urls.is_url(entry.root) else None
+        prepared = await site.dispatcher.run(Prepare(build, walked.manifest.path, entry.content, batches), entry.tier)
         if prepared.charge.beyond(entry.charge):
             raise StagerError(Cause.DAMAGED, f"the cache lost files of {entry.root} that it was counting on")
         self._ledger.update(entry, prepared.charge)

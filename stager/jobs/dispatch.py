@@ -75,6 +75,10 @@ class Dispatcher:
     def workers(self) -> list[Hello]:
         return [hello for hello, seen in self._workers.values() if seen > time.monotonic() - _SILENT_S]
 
+    @property
+    def slots(self) -> int:
+        return sum(hello.slots for hello in self.workers)
+
     async def listen(self) -> None:
         async for event in self._tasks.events():
             if isinstance(event, Hello):
@@ -166,7 +170,7 @@ class Dispatcher:
 
         async with asyncio.TaskGroup() as group:
             for batch in batches:
-                await finished.until(lambda: running <= sum(hello.slots for hello in self.workers))  # noqa: B023
+                await finished.until(lambda: running <= self.slots)  # noqa: B023
                 hopeless = any(error.cause in HOPELESS for error in errors)
                 if hopeless or len(errors) >= _FAILED_BATCHES_BEFORE_STOPPING:
                     break

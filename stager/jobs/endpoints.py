@@ -18,6 +18,8 @@ from stager.system import identity
 
 _DCACHE_RATE = 200
 """From 11.2 its doors take 250 requests a second from one address."""
+_STREAMS = {"http": 64, "xrootd": 192, "rucio": 128}
+"""XRootD sends them all over one connection, and takes three round trips for a file."""
 _NEW_SPEED_WEIGHT = 0.3
 
 
@@ -111,7 +113,7 @@ class Endpoints:
             "closed": tuple(root for root in roots if within(root, source.root)),
             "redirects": source.redirects,
             "ca_directory": self._policy.ca_directory,
-            "streams": source.streams,
+            "streams": source.streams or _STREAMS.get(source.kind, _STREAMS["http"]),
             "rate": source.rate or (_DCACHE_RATE if source.kind == "dcache" else None),
             "timeout_s": source.timeout,
         }

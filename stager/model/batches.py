@@ -22,9 +22,9 @@ def spans_of(lines: Iterable[bytes], content: Usage) -> list[Span]:
 class Batcher:
     """Takes lines in order. Even a modest tree gives several batches, so that it uses every core."""
 
-    def __init__(self, content: Usage) -> None:
+    def __init__(self, content: Usage, wanted: int | None = None) -> None:
         total = content.size_bytes + content.files * _NAME_WEIGHT_BYTES
-        self._limit = min(max(total // _WANTED, _SMALLEST_BYTES), _LARGEST_BYTES)
+        self._limit = min(max(total // (wanted or _WANTED), _SMALLEST_BYTES), _LARGEST_BYTES)
         self._spans: list[Span] = []
         self._start = self._end = self._weight = 0
 
@@ -36,4 +36,7 @@ class Batcher:
             self._start, self._weight = self._end, 0
 
     def spans(self) -> list[Span]:
+        # A small rest is not worth a mover of its own.
+        if self._spans and self._weight < self._limit // 8:
+            return [*self._spans[:-1], (self._spans[-1][0], self._end)]
         return self._spans + ([(self._start, self._end)] if self._weight else [])

@@ -95,6 +95,8 @@ class Prepare(Order[Prepared], frozen=True):
     build: Build
     manifest: str
     content: Usage
+    batches: int | None
+    """About how many there should be, where each costs new connections."""
 
 
 class Copied(Struct, frozen=True):

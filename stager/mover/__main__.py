@@ -14,6 +14,7 @@ import sys
 
 from stager.model.request import User
 from stager.mover.process import serve
+from stager.system import memory
 
 
 def main(service: User) -> None:
@@ -26,6 +27,7 @@ def main(service: User) -> None:
     poller.register(control, select.POLLIN)
     # A mover is short-lived, and its threads give up the GIL at every system call by themselves.
     gc.disable()
+    memory.keep_freed_memory()
     sys.setswitchinterval(0.1)
     while True:
         for descriptor, _ in poller.poll(100 if killed else None):

@@ -14,7 +14,7 @@ def carry_out(order: o.AnyOrder, tracker: Tracker) -> object:
         case o.Tally():
             return manifest.tally([manifest.lines_if_any(path) for path in order.manifests])
         case o.Prepare():
-            return entries.prepare(order.build, order.manifest, order.content)
+            return entries.prepare(order.build, order.manifest, order.content, order.batches)
         case o.Fetch():
             return stage_in.fetch(order, tracker)
         case o.Seal():

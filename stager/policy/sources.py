@@ -45,6 +45,12 @@ def _web_url(text: str) -> str:
     return url
 
 
+def _host_pattern(text: str) -> str:
+    if not re.fullmatch(r"([\w.*-]+|\[[0-9a-fA-F:.*]+\])(:[0-9*]+)?", text):
+        raise ValueError("write a host, like pool1.example.org, *.example.org or HOST:PORT")
+    return text
+
+
 def _share(value: object) -> float:
     match = re.fullmatch(r"(100|[0-9]{1,2}(?:\.[0-9]+)?)\s*%", str(value).strip())
     if not match:
@@ -53,7 +59,7 @@ def _share(value: object) -> float:
 
 
 WebUrl = Annotated[str, AfterValidator(_web_url)]
-HostPattern = Annotated[str, Field(pattern=r"^([\w.*-]+|\[[0-9a-fA-F:.*]+\])(:[0-9*]+)?$")]
+HostPattern = Annotated[str, AfterValidator(_host_pattern)]
 
 
 class SiteCredential(Section):
@@ -96,7 +102,7 @@ class Source(Section):
     site_credential: SiteCredential | None = None
     authorise: Literal["files", "listing"] = "files"
     redirects: tuple[HostPattern, ...] = ()
-    streams: Annotated[int, Field(gt=0, le=1024)] = 64
+    streams: Annotated[int, Field(gt=0, le=1024)] | None = None
     rate: Annotated[float, Field(gt=0)] | None = None
     timeout: Annotated[Duration, Field(ge=1, le=3600)] = 60
 

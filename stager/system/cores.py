@@ -41,3 +41,12 @@ def _first_free(claim: socket.socket) -> int | None:
             claim.bind(f"\0stager-core-{core}")
             return core
     return None
+
+
+def queued_s(thread: int) -> float:
+    """How long a thread of this process has waited for a core. Raises OSError once it has ended."""
+    descriptor = os.open(f"/proc/self/task/{thread}/schedstat", os.O_RDONLY)
+    try:
+        return int(os.read(descriptor, 100).split()[1]) / 1e9
+    finally:
+        os.close(descriptor)

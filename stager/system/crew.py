@@ -1,6 +1,5 @@
 """Threads matched to the storage: one where it is fast, dozens where they would only wait."""
 
-import os
 import threading
 import time
 from collections import deque
@@ -8,7 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from stager.system.cores import Core
+from stager.system.cores import Core, queued_s
 
 T = TypeVar("T")
 
@@ -92,11 +91,7 @@ class Crew(Generic[T]):
         total = 0.0
         for thread, before in list(self._queued_s.items()):
             with suppress(OSError):
-                descriptor = os.open(f"/proc/self/task/{thread}/schedstat", os.O_RDONLY)
-                try:
-                    now = int(os.read(descriptor, 100).split()[1]) / 1e9
-                finally:
-                    os.close(descriptor)
+                now = queued_s(thread)
                 self._queued_s[thread] = now
                 total += now - before
         return total

@@ -35,14 +35,14 @@ def _mapper(root: str, base: str) -> Callable[[bytes], bytes]:
     return lambda path: prefix + (path[skipped:] if path.startswith(inside) else urls.below(path, top))
 
 
-def prepare(build: Build, wanted: str, content: Usage) -> Prepared:
+def prepare(build: Build, wanted: str, content: Usage, batches: int | None) -> Prepared:
     """Write the plan: each line of the manifest, led by the lender to link it from and the lender's notes."""
     layout = Layout(build.tier).checked()
     directory = layout.path(TMP, build.entry)
     os.mkdir(directory, 0o700)
     os.mkdir(os.path.join(directory, DATA), 0o755)
     os.mkdir(os.path.join(directory, _DONE), 0o700)
-    totals, batcher = manifest.Totals(), Batcher(content)
+    totals, batcher = manifest.Totals(), Batcher(content, batches)
     # A lender that someone deleted by hand just has nothing to lend.
     lent = [manifest.lines_if_any(layout.manifest(entry)) for entry, _ in build.lenders]
     manifests = [*lent, manifest.read_lines(wanted)]

@@ -19,7 +19,7 @@ KEYS = ("test-access", "test-secret")
 @contextmanager
 def s3(directory):
     directory.mkdir(parents=True, exist_ok=True)
-    program = os.environ.get("STAGER_TEST_S3", "/opt/stager-tools/s3/bin/minio")
+    program = os.environ.get("STAGER_TEST_S3") or "/opt/stager-tools/s3/bin/minio"
     settings = {"MINIO_ROOT_USER": KEYS[0], "MINIO_ROOT_PASSWORD": KEYS[1], "HOME": str(directory)}
     settings |= dict.fromkeys(("MINIO_UPDATE", "MINIO_CALLHOME_ENABLE", "MINIO_BROWSER", "MINIO_API_ODIRECT"), "off")
     settings["MINIO_CI_CD"] = "on"  # Otherwise it sets aside a gigabyte or more of buffers.

@@ -49,6 +49,23 @@ def test_paths(word, path):
     assert wanted.location.path == path
 
 
+@pytest.mark.parametrize(
+    ("word", "in_array", "url"),
+    [
+        ("davs://h/a%20job%3A%C3%A9%c3%a9", True, "https://h/a job:éé"),
+        ("root://h//%j-%3a-%03a-%A_%a-%%20", True, "root://h/4712-007-007-4711_7-%20"),
+        ("https://h/a%3ab%20u", False, "https://h/a:b u"),
+        ("https://h/%x", False, "https://h/50%20?"),
+        ("$URL/%u", False, "s3://b/a b/ada"),
+        ("http://[::1]/x", False, "http://[::1]/x"),
+    ],
+)
+def test_urls(word, in_array, url):
+    (wanted,) = read(f"in {word}", job=TASK if in_array else Job("c", 1, 0, "50%20?"), URL="s3://b/a%20b").inputs
+
+    assert (wanted.location.path, wanted.name) == (url, url.rpartition("/")[2])
+
+
 @given(st.text(st.characters(exclude_characters="/%\0\n", codec="utf-8"), min_size=1, max_size=40))
 def test_any_name_can_be_quoted_as_in_a_shell(name):
     (wanted,) = read(f"in {shlex.quote('x' + name)} # comment").inputs

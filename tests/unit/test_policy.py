@@ -19,7 +19,7 @@ def load(tmp_path, text):
     return Policy.load(tmp_path / "policy.yaml")
 
 
-@pytest.mark.parametrize("name", ["minimal", "sandbox"])
+@pytest.mark.parametrize("name", ["minimal", "sandbox", "grid"])
 def test_the_shipped_policies_load(name):
     assert Policy.load(Path(__file__).parents[2] / "policies" / f"{name}.yaml").tiers
 
@@ -49,6 +49,28 @@ def test_a_policy_as_people_save_it(tmp_path, text):
 def test_a_mistake_names_its_line(tmp_path, text, message):
     with pytest.raises(StagerError) as refusal:
         load(tmp_path, text)
+
+    assert message in refusal.value.message
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("{}", "either a 'path' or a 'url'"),
+        ("{url: /far}", "write a URL"),
+        ("{url: 'https://h', frontend: 'https://h:3880'}", "'frontend' means nothing for a source of kind http"),
+        ("{url: 'root://h', kind: dcache}", "not of kind dcache"),
+        ("{url: 'https://h', redirects: ['https://pool']}", "redirects.0: write a host"),
+        ("{url: 'https://h', site_credential: {token: /t}}", "name the users, groups or accounts"),
+        ("{url: 'https://h', kind: dcache, pools: {a: B}}", "give its URL as 'frontend'"),
+        ("{url: 'https://h', kind: dcache, full: 90}", "write a percentage"),
+        ("{url: 'rucio://'}", "give Rucio's own URL as 'server'"),
+        ("{url: 'rucio://', server: 'http://h'}", "in the clear"),
+    ],
+)
+def test_a_mistake_in_a_remote_source(tmp_path, source, message):
+    with pytest.raises(StagerError, match=r"line 3: sources\.far") as refusal:
+        load(tmp_path, GOOD.replace("tiers:", f"  far: {source}\ntiers:"))
 
     assert message in refusal.value.message
 

@@ -20,9 +20,10 @@ from stager.sources.http.webdav import WebDav
 from stager.sources.remote.checksums import Checksum
 from stager.sources.remote.store import Node
 from stager.sources.xrootd.names import refuse_odd_name
-from stager.sources.xrootd.store import CHECKSUMS_AT_ONCE, XRootDStore
+from stager.sources.xrootd.store import XRootDStore
 
 _MAY_CRASH = re.compile(r"xrootd/v?(4\.|5\.[0-8]\b|5\.9\.[01]\b)")
+_SUMS_AT_ONCE = 2
 _SLOW_TO_SUM_BYTES = 64 * 1024**2
 
 
@@ -31,7 +32,7 @@ class AnyWebDav(WebDav):
         super().__init__(client)
         self._endpoint = endpoint
         self._meeting = asyncio.Lock()
-        self._summing = asyncio.Semaphore(CHECKSUMS_AT_ONCE)
+        self._summing = asyncio.Semaphore(_SUMS_AT_ONCE)
         self._root_door: asyncio.Task[XRootDStore | None] | None = None
 
     async def _is_xrootd(self, url: str) -> bool:

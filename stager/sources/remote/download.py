@@ -15,7 +15,7 @@ from stager.sources.remote.walk import version_of
 from stager.system import identity
 
 SMALL_BYTES = 1024**2
-_RANGES_AT_ONCE = 16
+_RANGES_AT_ONCE = 32
 
 
 async def download(store: Store, url: str, item: Item, whole: Piece, blocking: Blocking) -> None:

@@ -2,28 +2,35 @@
 
 import asyncio
 import mmap
+import threading
 import time
 import zlib
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain, islice
 from typing import TypeVar
 
 from stager.errors import StagerError
 from stager.model import urls
 from stager.model.endpoints import Remote
+from stager.system.cores import queued_s
 
 T = TypeVar("T")
 
 _SLOW_CALL_S, _SLOW_CALLS = 0.0005, 6
 _THREADS = 32
+_AT_FIRST, _LOOK_S, _BUSY_SHARE = 12, 0.025, 0.8
 
 # Servers count requests by address. This is mapped before the nursery forks, so a worker's movers share it.
 _next_request_at = memoryview(mmap.mmap(-1, 8 * 4096)).cast("d")
 
 
-async def each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
-    """After an error nothing more is begun. What runs may end, so that no descriptor is closed under it."""
+async def each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_most: int) -> None:
+    """A few at once, and more for as long as they leave the processor idle: more than that only cool its cache.
+
+    After an error nothing more is begun. What runs may end, so that no descriptor is closed under it.
+    """
     rest, errors = iter(items), list[Exception]()
 
     async def serve(first: T) -> None:
@@ -35,9 +42,28 @@ async def each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_on
         except Exception as error:
             errors.append(error)
 
-    await asyncio.gather(*map(serve, list(islice(rest, at_once))))
+    def hire(count: int) -> list[asyncio.Task[None]]:
+        return [asyncio.create_task(serve(item)) for item in islice(rest, count)]
+
+    wanted = min(_AT_FIRST, at_most)
+    crew = hire(wanted)
+    while len(crew) == wanted < at_most:
+        began, busy = time.monotonic(), _busy_s()
+        if (await asyncio.wait(crew, timeout=_LOOK_S, return_when=asyncio.FIRST_COMPLETED))[0]:
+            break
+        if _busy_s() - busy < _BUSY_SHARE * (time.monotonic() - began):
+            wanted = min(wanted * 3, at_most)
+            crew += hire(wanted - len(crew))
+    await asyncio.gather(*crew)
     if errors:
         raise errors[0]
+
+
+def _busy_s() -> float:
+    """Time spent queueing for a core counts: more requests are no cure for that."""
+    with suppress(OSError):
+        return time.process_time() + queued_s(threading.get_native_id())
+    return time.process_time()
 
 
 class Throttle:

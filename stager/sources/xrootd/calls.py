@@ -1,9 +1,11 @@
 """Calls to XRootD servers: the credential, redirects, and what their errors mean."""
 
 import asyncio
+import ctypes
 import os
 import re
 import ssl
+from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -19,6 +21,7 @@ from stager.sources.remote.bounds import MOST_REDIRECTS, Bounds, untrusted
 from stager.sources.remote.credential import Credential
 from stager.sources.remote.pace import Throttle
 from stager.system import identity
+from stager.system.cores import Core
 
 Answer = tuple[XRootDStatus, Any]
 Call = Callable[[str, str], Awaitable[Answer]]
@@ -40,6 +43,8 @@ _CAUSES = {
 }
 _UNREACHABLE = (XRootDStatus.errInvalidAddr, XRootDStatus.errConnectionError)
 _REFUSED = (XRootDStatus.errAuthFailed, XRootDStatus.errLoginFailed)
+
+_core = Core()
 
 
 def _configure(endpoint: Remote, credential: Credential) -> None:
@@ -70,6 +75,11 @@ def _configure(endpoint: Remote, credential: Credential) -> None:
         client.EnvPutInt(name, number)
 
 
+def turn_off(subject: client.File | client.FileSystem, name: str) -> None:
+    # The bindings return True without a reference to it, which before Python 3.12 ends in a crash.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(subject.set_property(name, "false")))
+
+
 class Calls:
     def __init__(self, endpoint: Remote, credential: Credential) -> None:
         identity.be_user()
@@ -79,42 +89,56 @@ class Calls:
         self.timeout_s = 3 * max(round(endpoint.timeout_s), 1)
         self._credential = credential
         self._throttle = Throttle(endpoint, endpoint.root)
+        self._answers: deque[tuple[asyncio.Future[Answer], Answer]] = deque()
+        self._waking = False
         self._servers: dict[str, client.FileSystem] = {}
 
     def server(self, origin: str) -> client.FileSystem:
         if origin not in self._servers:
-            # The library's threads take on the identity of the one that starts them.
+            # The library's threads take on the identity of the one that starts them, and its core.
             identity.be_user()
+            _core.enter()
             self._servers[origin] = client.FileSystem(origin)
-            self._servers[origin].set_property("FollowRedirects", "false")
+            turn_off(self._servers[origin], "FollowRedirects")
         return self._servers[origin]
 
-    def file(self, origin: str) -> client.File:
+    def file(self, origin: str, writing: bool) -> client.File:
         self.server(origin)
         # It reopens a file for reading if the connection breaks, which resumes the download.
         file = client.File()
-        for name in ("FollowRedirects", "WriteRecovery"):
-            file.set_property(name, "false")
+        turn_off(file, "FollowRedirects")
+        if writing:
+            turn_off(file, "WriteRecovery")
         return file
 
-    async def call(self, method: Callable[..., XRootDStatus], *arguments: object, thinking_s: float = 0) -> Answer:
+    async def call(self, method: Callable[..., XRootDStatus], *arguments: object, timeout_s: int = 0) -> Answer:
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[Answer] = loop.create_future()
 
         def answered(status: XRootDStatus, response: object, _: object) -> None:
-            loop.call_soon_threadsafe(answer.set_result, (status, response))
+            # Answers come in bursts, and one wake-up serves for all of them.
+            self._answers.append((answer, (status, response)))
+            if not self._waking:
+                self._waking = True
+                loop.call_soon_threadsafe(self._pass_answers_on)
 
-        status = method(*arguments, timeout=self.timeout_s + int(thinking_s), callback=answered)
+        status = method(*arguments, timeout=timeout_s or self.timeout_s, callback=answered)
         return await answer if status.ok else (status, None)
+
+    def _pass_answers_on(self) -> None:
+        self._waking = False
+        while self._answers:
+            future, answer = self._answers.popleft()
+            future.set_result(answer)
 
     async def ask(self, url: str, what: str, call: Call, tolerated: int | None = None) -> Any:
         """Follow redirects as far as the policy allows, and return the response. None for the tolerated error."""
-        return await self._throttle.run(partial(self._follow, url, what, call, tolerated))
+        return await self._throttle.run(partial(self.follow, url, what, call, tolerated))
 
     async def on_file(self, url: str, what: str, method: Callable[..., XRootDStatus], *arguments: object) -> Any:
         return await self.ask(url, what, lambda _, __: self.call(method, *arguments))
 
-    async def _follow(self, url: str, what: str, call: Call, tolerated: int | None) -> Any:
+    async def follow(self, url: str, what: str, call: Call, tolerated: int | None) -> Any:
         origin, path = urls.split(url)
         query = ""
         for _ in range(MOST_REDIRECTS):

@@ -1,11 +1,13 @@
 """An XRootD server, or a cluster of them behind a redirector."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
 from XRootD import client
 from XRootD.client.flags import DirListFlags, MkDirFlags, OpenFlags, QueryCode, StatInfoFlags
 from XRootD.client.responses import XRootDStatus
@@ -18,7 +20,7 @@ from stager.sources.contract import changed
 from stager.sources.remote import checksums
 from stager.sources.remote.checksums import Checksum
 from stager.sources.remote.credential import Credential
-from stager.sources.remote.pace import each
+from stager.sources.remote.pace import Throttle, each
 from stager.sources.remote.renaming import RenamingStore
 from stager.sources.remote.store import CHECKSUM_BYTES_A_SECOND, Node, Piece, Reading
 from stager.sources.xrootd.calls import EXISTS, UNSUPPORTED, Answer, Calls
@@ -26,8 +28,9 @@ from stager.sources.xrootd.names import refuse_odd_name
 
 # The bindings have no names for these two: kXR_dcksm and kXR_prefname.
 _WITH_CHECKSUMS, _HOST_NAMES = 64, 256
-CHECKSUMS_AT_ONCE = 4
+_SUMS_AT_ONCE = 8
 """A server takes on a dozen computations in all, and tells the next client to wait for 30 s."""
+_IMPATIENT_S, _SUMMING_PAUSE_S = 28, 0.02
 _WRITES_AT_ONCE = 8
 _MOST_MANAGERS_DEEP = 4
 
@@ -38,7 +41,7 @@ class XRootDStore(RenamingStore):
     def __init__(self, endpoint: Remote, credential: Credential) -> None:
         self._calls = Calls(endpoint, credential)
         self._has_checksums = True
-        self._summing = asyncio.Semaphore(CHECKSUMS_AT_ONCE)
+        self._summing = Throttle(replace(endpoint, streams=min(endpoint.streams, _SUMS_AT_ONCE)), endpoint.root)
 
     async def check_name(self, url: str) -> None:
         refuse_odd_name(url)
@@ -108,7 +111,7 @@ class XRootDStore(RenamingStore):
 
         def call(origin: str, path: str) -> Awaitable[Answer]:
             nonlocal file
-            file = self._calls.file(origin)
+            file = self._calls.file(origin, writing=flags != OpenFlags.READ)
             return self._calls.call(file.open, f"{origin}/{path}", flags, mode)
 
         await self.check_name(url)
@@ -140,12 +143,19 @@ class XRootDStore(RenamingStore):
             pass
 
     async def checksum(self, url: str, size: int) -> Checksum | None:
-        def call(origin: str, path: str) -> Awaitable[Answer]:
-            query = self._calls.server(origin).query
-            return self._calls.call(query, QueryCode.CHECKSUM, path, thinking_s=size / CHECKSUM_BYTES_A_SECOND)
+        thinking_s = size / CHECKSUM_BYTES_A_SECOND
+        # A request that would expire within the server's 30 s comes back at once, and can be queued here instead.
+        timeout_s = _IMPATIENT_S if thinking_s < _IMPATIENT_S / 4 else self._calls.timeout_s + int(thinking_s)
 
-        async with self._summing:
-            answer = self._has_checksums and await self._calls.ask(url, f"cannot verify {url}", call, UNSUPPORTED)
+        async def call(origin: str, path: str) -> Answer:
+            began, query = time.monotonic(), self._calls.server(origin).query
+            answer = await self._calls.call(query, QueryCode.CHECKSUM, path, timeout_s=timeout_s)
+            if answer[0].code == XRootDStatus.errOperationExpired and time.monotonic() - began < timeout_s / 2:
+                raise StagerError(Cause.OUTAGE, f"{origin} is busy with checksums", _SUMMING_PAUSE_S)
+            return answer
+
+        ask = partial(self._calls.follow, url, f"cannot verify {url}", call, UNSUPPORTED)
+        answer = self._has_checksums and await self._summing.run(ask)
         self._has_checksums = bool(answer)
         return checksums.parse(answer.decode("latin-1")) if answer else None
 
