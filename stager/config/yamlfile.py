@@ -25,8 +25,9 @@ from stager.units import parse_duration, parse_size
 
 
 def _absolute(path: str) -> str:
+    """The message is cut short, as people paste a token where its file belongs."""
     if not os.path.isabs(path) or not path.isprintable():
-        raise ValueError(f"'{path}' must be an absolute path")
+        raise ValueError(f"'{path[:30]}{'...' * (len(path) > 30)}' must be an absolute path")
     return "/" + os.path.normpath(path).lstrip("/")
 
 

@@ -105,12 +105,13 @@ class Endpoints:
 
     def _common(self, name: str, access: Access) -> dict[str, Any]:
         source = self.source(name)
-        roots = (other.root for other in self._policy.sources.values() if other is not source)
+        inner = [o for o in self._policy.sources.values() if o is not source and within(o.root, source.root)]
         return {
             "name": name,
             "root": source.root,
             "access": access,
-            "closed": tuple(root for root in roots if within(root, source.root)),
+            "closed": tuple(other.root for other in inner),
+            "guarded": tuple(other.root for other in inner if other.admission != source.admission),
             "redirects": source.redirects,
             "ca_directory": self._policy.ca_directory,
             "streams": source.streams or _STREAMS.get(source.kind, _STREAMS["http"]),

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from stager.errors import Cause, StagerError
 from stager.jobs.retry import persist
@@ -17,15 +17,12 @@ from stager.tiers.layout import Layout
 log = logging.getLogger(__name__)
 
 _FIRST_POLL_S, _LAST_POLL_S = 0.5, 60
-_UNCLAIMED_S = 60
-"""After a restart, how long a recall waits for its claim to come back to it."""
 _AFTER_TROUBLE_S, _GIVE_UP_S = 600, 2 * 86400
 
 
 @dataclass
 class _Live:
     record: Recall
-    holders: set[str] = field(default_factory=set)
     pending: int = 0
     asking: asyncio.Task[None] | None = None
     waiting: asyncio.Task[float] | None = None
@@ -39,9 +36,11 @@ class Recalls:
         self._site = site
         self._live: dict[str, _Live] = {}
 
-    def adopt(self, record: Recall) -> None:
+    def adopt(self, record: Recall, staging: set[str]) -> None:
+        """After a restart, with the claims that will come back to it."""
+        record.holders &= staging
         live = self._live[record.id] = _Live(record)
-        live.ending = spawn(self._end(live, _UNCLAIMED_S))
+        live.ending = None if record.holders else spawn(self._end(live))
 
     def needed(self, walked: Walked) -> bool:
         listing = walked.listing
@@ -56,13 +55,19 @@ class Recalls:
         name = f"{claim.user.uid}-{walked.location.source}-{walked.listing.key}"
         record = Recall(name, claim.user, walked.location.source, walked.access)
         live = self._live.setdefault(name, _Live(record))
-        live.holders.add(claim.id)
+        live.record.holders.add(claim.id)
         live.record.access = walked.access
+        self._site.store.save(live.record)
         if live.ending:
             live.ending.cancel()
-        if not live.waiting or live.waiting.cancelling() or (live.waiting.done() and live.waiting.exception()):
-            live.pending, live.waiting = walked.listing.offline, spawn(self._wait(live, walked))
+        if not live.waiting or live.waiting.done():
+            # A walk after the files came that still finds some offline: those had no pin, and have left the disk.
+            arrived_at = live.waiting.result() if live.waiting and not live.waiting.exception() else None
+            if arrived_at is None or walked.began > arrived_at:
+                asks = arrived_at is not None or not live.record.tickets
+                live.pending, live.waiting = walked.listing.offline, spawn(self._wait(live, walked, asks))
         waiting = live.waiting
+        assert waiting
         while not waiting.done():
             files = f"{live.pending:,} file{'' if live.pending == 1 else 's'}" if live.pending else "files"
             claim.activity = f"waiting for {files} to " + (
@@ -73,10 +78,10 @@ class Recalls:
 
     def let_go(self, claim: Claim) -> None:
         for live in self._live.values():
-            if claim.id in live.holders:
-                live.holders.remove(claim.id)
-                if not live.holders:
-                    live.ending = spawn(self._end(live, 0))
+            if claim.id in live.record.holders:
+                live.record.holders.remove(claim.id)
+                if not live.record.holders:
+                    live.ending = spawn(self._end(live))
 
     async def _ask(self, record: Recall, walked: Walked) -> None:
         site, listing = self._site, walked.listing
@@ -86,12 +91,13 @@ class Recalls:
         order = AskRecall(
             site.endpoints.remote(record.source, record.access), listing.root, walked.manifest.path, cached
         )
-        record.tickets = await site.dispatcher.run(order, record.source, user=record.user)
+        tickets = await site.dispatcher.run(order, record.source, user=record.user)
+        record.tickets = list(dict.fromkeys([*record.tickets, *tickets]))
         site.store.save(record)
 
-    async def _wait(self, live: _Live, walked: Walked) -> float:
+    async def _wait(self, live: _Live, walked: Walked, asks: bool) -> float:
         site, record, pause_s = self._site, live.record, _FIRST_POLL_S
-        if not record.tickets:
+        if asks:
             if not live.asking or live.asking.done():
                 live.asking = spawn(self._ask(record, walked))
             # Tickets that nobody received could never be released.
@@ -123,11 +129,10 @@ class Recalls:
             return False
         return True
 
-    async def _end(self, live: _Live, delay_s: float) -> None:
+    async def _end(self, live: _Live) -> None:
         if live.waiting:
             live.waiting.cancel()
             live.waiting = None
-        await asyncio.sleep(delay_s)
         if live.asking:
             await asyncio.wait([live.asking])
         for _ in range(_GIVE_UP_S // _AFTER_TROUBLE_S):

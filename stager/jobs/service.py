@@ -16,7 +16,7 @@ from stager.jobs.site import Site
 from stager.jobs.stage_in import StageIn
 from stager.jobs.surveys import Surveys
 from stager.jobs.waiting import spawn
-from stager.model.records import Attempt, Entry, EntryState, Phase, Prefetch, Recall, Storage
+from stager.model.records import Attempt, Claim, Entry, EntryState, Phase, Prefetch, Recall, Storage
 from stager.policy.schema import Policy
 from stager.slurm.queue import Queue
 from stager.state.store import Store
@@ -67,8 +67,9 @@ class Service:
                 site.ledger.add(entry)
             else:
                 store.drop(entry)
+        staging = {claim.id for claim in store.all(Claim) if claim.phase is Phase.STAGING and not claim.whole}
         for recall in store.all(Recall):
-            self.stage_in.recalls.adopt(recall)
+            self.stage_in.recalls.adopt(recall, staging)
         for attempt in sorted(store.all(Attempt), key=lambda attempt: attempt.created_at):
             self.lifecycle.adopt(attempt)
         for prefetch in store.all(Prefetch):

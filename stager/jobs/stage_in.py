@@ -20,6 +20,8 @@ from stager.model.usage import Usage
 
 log = logging.getLogger(__name__)
 
+_RECALL_ROUNDS = 3
+
 
 class StageIn:
     def __init__(self, site: Site, evictor: Evictor) -> None:
@@ -85,9 +87,10 @@ class StageIn:
     async def _online(self, claim: Claim, location: Location, since: float) -> Walked:
         """A walk whose files can be read now, as far as the source can be asked to see to that."""
         walked = await self._walks.fresh(claim, location, since)
-        while self.recalls.needed(walked) and (arrived_at := await self.recalls.bring(claim, walked)) > since:
-            since = arrived_at
-            walked = await self._walks.fresh(claim, location, since)
+        for _ in range(_RECALL_ROUNDS):
+            if not self.recalls.needed(walked) or not (arrived_at := await self.recalls.bring(claim, walked)):
+                break
+            walked = await self._walks.fresh(claim, location, arrived_at)
         return walked
 
     def _entries(self, claim: Claim) -> list[Entry]:
@@ -115,6 +118,7 @@ class StageIn:
     async def release(self, claim: Claim) -> None:
         """Let go, and return once the user is locked out of what they no longer hold."""
         self.unpin(claim)
+        self.recalls.let_go(claim)
         await gather(map(self.close_gate, self._entries(claim)))
 
     async def close_gate(self, entry: Entry) -> None:

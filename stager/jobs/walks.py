@@ -44,6 +44,7 @@ class _Shared(Generic[T]):
 
 @dataclass
 class Walked:
+    began: float
     user: User
     location: Location
     access: Access
@@ -79,12 +80,12 @@ class Walks:
             del self._latest[key]
 
     async def _walk(self, user: User, location: Location, access: Access) -> Walked:
-        site, source = self._site, location.source
+        site, source, began = self._site, location.source, time.time()
         manifest, endpoint = site.spool(), site.endpoints.get(source, access)
         listing = await site.dispatcher.run(Walk(endpoint, location.path, manifest.path), source, user=user)
         site.endpoints.remember_mount(endpoint, listing.mounted)
         proven = not listing.unproven or site.endpoints.source(source).authorise == "listing"
-        return Walked(user, location, access, listing, manifest, proven)
+        return Walked(began, user, location, access, listing, manifest, proven)
 
     def needs_proof(self, walked: Walked) -> bool:
         """Whether the cache may hold some of its files that were fetched with another credential."""

@@ -34,6 +34,8 @@ class Remote(Struct, frozen=True, tag=True, kw_only=True):
     access: Access = Access()
     closed: tuple[str, ...] = ()
     """The other sources that lie inside this one."""
+    guarded: tuple[str, ...] = ()
+    """Those of them that take other credentials, and so cannot be read through this one."""
     redirects: tuple[str, ...] = ()
     ca_directory: str
     streams: int

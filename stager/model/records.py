@@ -249,6 +249,8 @@ class Recall(Record):
     source: str
     access: Access
     tickets: list[str] = field(default_factory=list)
+    holders: set[str] = field(default_factory=set)
+    """The claims that wait for it, or still copy its files."""
 
 
 AnyRecord = Entry | Prefetch | Attempt | Counters | Storage | Recall

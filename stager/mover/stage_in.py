@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 
 from stager import sources
-from stager.errors import StagerError
+from stager.errors import Cause, StagerError, tolerating
 from stager.model import manifest
 from stager.model.batches import spans_of
 from stager.model.orders import AskRecall, Copied, EndRecall, Fetch, Listing, PollRecall, Prove, Walk
@@ -57,7 +57,10 @@ def ask_recall(order: AskRecall) -> list[str]:
 
 
 def poll_recall(order: PollRecall) -> int:
-    return sum(map(sources.connect_remote(order.endpoint).pending, order.tickets))
+    with tolerating(Cause.IO):
+        return sum(map(sources.connect_remote(order.endpoint).pending, order.tickets))
+    # The recall itself goes on, and keeps its place in the queue.
+    raise StagerError(Cause.OUTAGE, f"source {order.endpoint.name} does not say how a recall is going")
 
 
 def end_recall(order: EndRecall) -> None:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from stager.config.yamlfile import AbsolutePath, Duration, Name, Section
+from stager.credentials import kinds_for
 from stager.model import urls
 
 Kind = Literal["posix", "http", "dcache", "xrootd", "s3", "rucio"]
@@ -40,7 +41,7 @@ def _url(text: str) -> str:
 
 
 def _web_url(text: str) -> str:
-    if urls.scheme_of(url := _url(text)) not in ("https", "http"):
+    if not urls.is_url(text) or urls.scheme_of(url := urls.canonical(text)) not in ("https", "http"):
         raise ValueError("write an https:// URL")
     return url
 
@@ -140,6 +141,9 @@ class Source(Section):
         known = _KEYS[self.kind] | {"kind", "access", *(["site_credential"] if self.url else [])}
         for key in sorted(self.model_fields_set - known):
             raise ValueError(f"'{key}' means nothing for a source of kind {self.kind}; remove it, or set 'kind'")
+        for kind, _ in self.site_credential.files if self.site_credential else ():
+            if kind not in (usable := kinds_for(self.kind)):
+                raise ValueError(f"a source of kind {self.kind} takes no {kind}; use: {', '.join(usable)}")
         if self.kind == "rucio" and (not self.server or urls.split(self.root)[1]):
             raise ValueError("write url: rucio:// or rucio://SCOPE, and give Rucio's own URL as 'server'")
         for url in filter(None, (self.server, self.auth_server) if self.kind == "rucio" else ()):
@@ -152,6 +156,11 @@ class Source(Section):
     @property
     def root(self) -> str:
         return self.path or self.url or ""
+
+    @property
+    def admission(self) -> object:
+        """All that decides who may read."""
+        return self.credential, self.site_credential, self.authorise, self.server
 
     @property
     def writable(self) -> bool:

@@ -46,6 +46,8 @@ _MENDS = {Cause.BAD_SETUP: "; an admin must check the source's 'region' and 'ser
 
 
 class _Client(Client):
+    sends_keys = True
+
     def __init__(self, endpoint: S3, credential: Credential) -> None:
         super().__init__(endpoint, credential, [f"{endpoint.server}/{urls.split(endpoint.root)[0][5:]}"])
         self._provider = f"aws:amz:{endpoint.region}:s3"
@@ -57,6 +59,8 @@ class _Client(Client):
         payload = hashlib.sha256(request.body).hexdigest() if isinstance(request.body, bytes) else "UNSIGNED-PAYLOAD"
         headers = [*request.headers, header("x-amz-content-sha256", payload)]
         if "session" in secret.keys:
+            if not urls.is_private(origin):
+                raise StagerError(Cause.DENIED, f"{request.what}: a session token needs TLS, which {origin} lacks")
             headers.append(header("x-amz-security-token", secret.keys["session"]))
         return replace(
             request, headers=headers, signature=(self._provider, secret.keys["name"], secret.keys["password"])
@@ -114,19 +118,36 @@ class S3Store(Store):
         return await self._client.send(self._request("HEAD", url, "read", query), tolerated)
 
     async def stat(self, url: str) -> Node:
-        is_bucket = not urls.split(url)[1]
+        is_bucket, node = not urls.split(url)[1], None
         if not is_bucket and (response := await self._head(url, (400, 403, 404))).status == 200:
             headers = response.headers
             mtime_ns, version = parse_time(headers.get("last-modified")), headers.get("etag", "").strip('"')
-            return Node(url, False, int(headers.get("content-length", 0)), mtime_ns, version, readable=True)
-        page = await self._page(url, **{"max-keys": "1"})
-        if is_bucket or page.find("Contents") is not None or page.find("CommonPrefixes") is not None:
-            return Node(url, True)
+            node = Node(url, False, int(headers.get("content-length", 0)), mtime_ns, version, readable=True)
+        # Some tools mark a directory with an empty object of its name.
+        with tolerating(Cause.DENIED) if node else nullcontext():
+            page = None if node and node.size else await self._page(url, **{"max-keys": "1"})
+            if page is not None and (is_bucket or page.findall("Contents") or page.findall("CommonPrefixes")):
+                return Node(url, True)
+        if node:
+            return node
         if response.status != 404:
             raise self._client.failure(self._request("HEAD", url, "read"), response)
         raise StagerError(Cause.NOT_FOUND, f"cannot read {url}: there is no such key or prefix")
 
     async def scan(self, url: str) -> AsyncIterator[Node]:
+        empty, directories = [], set()
+        async for node in self._entries(url):
+            if node.directory:
+                directories.add(node.url)
+            if node.directory or node.size:
+                yield node
+            else:
+                empty.append(node)
+        for node in empty:
+            if node.url not in directories:
+                yield node
+
+    async def _entries(self, url: str) -> AsyncIterator[Node]:
         bucket, more = urls.split(url)[0], dict[str, str]()
         while True:
             page = await self._page(url, **more)

@@ -121,6 +121,8 @@ class Handler(BaseHTTPRequestHandler):
     def mkcol(self, path):
         if path.exists() or not path.parent.is_dir():
             return 405 if path.exists() else 409, {}, b""
+        if not self.path.endswith("/"):  # As nginx does.
+            return 409, {}, b""
         with suppress(FileExistsError):
             path.mkdir()
         return 201, {}, b""

@@ -7,7 +7,7 @@ import socket
 import sqlite3
 import subprocess
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 from tests.rigs.cluster import eventually, give
 from tests.rigs.pki import ANY_AUDIENCE, ISSUER, MONTH_S
@@ -49,6 +49,36 @@ def redirector(directory, to_address):
         )
         server.start()
         yield server
+
+
+@contextmanager
+def managed(directory, count):
+    """A manager and its data servers, each with its own `data`. cmsd binds every address: use `private_network`."""
+    with ExitStack() as stack:
+        servers = [
+            stack.enter_context(closing(Server(directory / str(n), directory / f"{n}/export/data")))
+            for n in range(count + 1)
+        ]
+        for number, server in enumerate(servers):
+            server.data.mkdir()
+            server.own()
+            server.configure(
+                f"all.role {'server' if number else 'manager'}",
+                "all.manager localhost:1213",
+                "" if number else "xrd.port 1213 if exec cmsd",
+                f"cms.delay startup 1 servers {count} lookup 1 qdl 1",
+                "cms.space min 1m 2m",
+                "xrootd.chksum adler32",
+                f"if exec xrootd\nxrd.protocol http:{server.port} libXrdHttp.so\nfi",
+            )
+            state = server.directory / "state"
+            command = ["cmsd", "-I", "v4", "-c", state / "xrootd.cfg", "-l", state / "cmsd.log"]
+            cmsd = stack.enter_context(subprocess.Popen(command, user=USER, group=USER, extra_groups=[], cwd=state))
+            stack.callback(cmsd.kill)
+            server.start()
+        locate = ["xrdfs", f"localhost:{servers[0].port}", "locate", "*"]
+        eventually(lambda: subprocess.run(locate, capture_output=True).stdout.count(b"Server") == count)
+        yield servers
 
 
 class Server:

@@ -210,7 +210,11 @@ def test_no_secret_is_left_where_others_could_see_it(grid, cluster, name, source
     [
         ("https", "token", "two words", "it must be one bearer token"),
         ("https", "proxy", "hunter2", "certificates and a private key"),
-        ("https", "keys", "[default]\nusername=a\npassword=hunter2", "takes no keys"),
+        ("https", "token", "eyJhunter2.abc", "cut short"),
+        ("https", "keys", "[client]\nusername=a\npassword=hunter2", "takes no keys"),
+        ("s3", "keys", "[client]\nusername=a\npassword=hunter2", "give it AWS's credentials file"),
+        ("s3", "keys", "[default]\naws_secret_access_key=hunter2", "[default] lacks aws_access_key_id"),
+        ("s3", "keys", "[work]\naws_secret_access_key=hunter2", "no section [default]"),
         ("s3", "keys", "hunter2", "AWS's credentials file"),
         ("data", "token", "hunter2", "use one of: https, roots"),
     ],
@@ -221,6 +225,24 @@ def test_login_refuses_what_is_no_credential_without_quoting_it(cluster, source,
     assert done.returncode == 2
     assert why in done.stderr
     assert "hunter2" not in done.stderr
+
+
+def test_login_does_not_quote_a_secret_that_is_given_in_place_of_its_file(cluster):
+    said = cluster.stager("login", "https", "--token", "hunter2", check=False).stderr
+
+    assert "--token takes a file" in said
+    assert "hunter2" not in said
+
+
+def test_s3_keys_as_people_save_them_and_directories_as_tools_mark_them(grid, cluster):
+    grid.s3.allow_anonymous()
+    grid.s3.put("marked/folder/", b"")
+    grid.s3.put("marked/folder/file", b"1")
+    name, secret = grid.s3.keys
+    keys = f'\ufeff[default]\r AWS_ACCESS_KEY_ID = "{name}"\r\raws_secret_access_key: {secret} # mine\r'
+    log_in(cluster, "s3", keys=keys)
+
+    assert read_tree(staged(cluster, "s3://data/marked")) == {"folder/file": b"1"}
 
 
 def test_login_refuses_what_has_expired(grid, cluster):

@@ -118,6 +118,20 @@ def test_a_recall_outlives_the_service_and_ends_with_its_job(cluster, d, make):
     assert len(d.stage_requests) == 1
 
 
+def test_a_file_that_leaves_the_disk_during_a_recall_is_recalled_too(cluster, d, make):
+    url, path = make("full", {"a": b"1", "b": b"2"}, on_tape="a")
+    d.tape_running = False
+    job = cluster.submit(f"#STAGER in {url} as=set\ncat $STAGER_DIR/set/*")
+    eventually(lambda: d.stage_requests)
+    d.to_tape(f"{path}/b")
+    d.tape_running = True
+
+    cluster.stager("wait", job)
+
+    assert cluster.output(job) == "12"
+    assert d.stage_requests == [[f"{path}/a"], [f"{path}/b"]]
+
+
 def test_a_file_that_tape_cannot_give_is_named(cluster, d, make):
     url, path = make("full", {"good": b"1", "bad": b"2"}, on_tape=["good", "bad"])
     d.tape_fails.add(f"{path}/bad")

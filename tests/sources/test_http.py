@@ -29,6 +29,7 @@ def grid(site):
     sources = {
         "web": {"url": f"{g.web.url}/pub", "redirects": [g.mirror.address]},
         "archive": {"url": f"{g.web.url}/pub/archive", "access": "read"},
+        "members": {"url": f"{g.web.url}/pub/club/members", "credential": "login"},
         "untrusted": {"url": g.untrusted.url},
     }
     g.cluster = start(cluster_with(top, site.pki, sources))
@@ -85,7 +86,7 @@ def test_a_plain_server_gives_files_but_no_directories(cluster, server):
 
     assert staged(cluster, f"{server.here}/file").read_bytes() == b"content"
     assert cluster.prefetch(f"{server.here}/file", user=BOB)["found"] == "hit"
-    assert len(server.gets()) == 1
+    assert [seen.headers["Range"] for seen in server.gets()] == [None, "bytes=0-0"]
     assert "is a directory on a server without WebDAV" in refusal(cluster, server.here)
 
 
@@ -167,6 +168,45 @@ def test_a_retry_fetches_only_the_file_that_failed(cluster, server):
 
     assert read_tree(staged(cluster, server.here)) == files
     assert [seen.path for seen in server.gets() if "Range" not in seen.headers] == [f"{server.path}/f7"]
+
+
+@pytest.mark.parametrize("webdav", [True, False])
+@pytest.mark.parametrize("answer", [(403, {}, b""), (200, {}, b"<html>Please log in</html>")])
+def test_a_cached_file_is_not_for_whoever_may_only_look_at_it(cluster, server, webdav, answer):
+    lay(server.local, {"file": b"content"})
+    server.webdav = webdav
+    staged(cluster, f"{server.here}/file")
+    server.intercept = lambda request: request.method == "GET" and answer
+
+    assert "/file" in refusal(cluster, f"{server.here}/file", BOB)
+
+
+def test_a_login_form_is_not_taken_for_the_file(cluster, server):
+    def gate(request):
+        form = 200, {"Content-Type": "text/html"}, b"<html>Please log in</html>"
+        return form if request.path == "/pub/login" else (302, {"Location": "/pub/login"}, b"")
+
+    server.intercept = gate
+
+    assert "such as a login form" in refusal(cluster, f"{server.here}/file")
+
+
+def test_an_inner_source_with_other_credentials_is_not_read_through_the_outer(cluster, server):
+    lay(server.root / "pub/club", {"members/file": b"1"})
+    assert "a source with rules of its own" in refusal(cluster, f"{server.url}/pub/club")
+
+    lay(server.local, {"file": b"1"})
+    server.intercept = lambda request: request.method == "GET" and (302, {"Location": "/pub/club/members/file"}, b"")
+    assert "a source with rules of its own" in refusal(cluster, server.here)
+
+
+def test_a_probe_that_fails_leaves_no_file(cluster, server):
+    server.intercept = lambda request: request.method == "HEAD" and ".stager" in request.path and (403, {}, b"")
+
+    cluster.reaches(cluster.submit(f"#STAGER out r into={server.here}\ntrue"), "stage-in-failed")
+
+    assert [seen for seen in server.log if seen.method == "PUT"]
+    assert not list(server.local.iterdir())
 
 
 def test_an_unknown_ca_is_refused(grid, cluster):

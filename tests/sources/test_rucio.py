@@ -36,10 +36,12 @@ def grid(site):
     g.rucio.add_rse("NORDIC_TAPE", [f"{g.dcache.doors[0]}/tape"], "NDGF", tape=True)
     g.local |= {"SECURE": top / "exported/rse", "NORDIC": top / "pnfs/disk", "NORDIC_TAPE": top / "pnfs/tape"}
     g.rucio.client.add_scope("root", "hot")
+    g.rucio.client.add_scope("alice", "barred")
     catalogue = {"server": g.rucio.url, "site": "JSI"}
     sources = {
         "grid": {"url": "rucio://", "upload_to": "HOME_SCRATCHDISK|NEAR_SCRATCHDISK", **catalogue},
         "hot": {"url": "rucio://hot", "rule": "qos_class=ssd", "rule_lifetime": "1h", **catalogue},
+        "barred": {"url": "rucio://barred", "upload_to": "FAR", **catalogue},
         "dav": {"url": f"davs://{g.xrootd.address}/data"},
         "ndgf": {
             "url": g.dcache.doors[0],
@@ -65,7 +67,7 @@ def token_for(grid, account, scopes=EVERYTHING, **more):
 def new(grid, cluster):
     for server in grid.webs.values():
         server.reset()
-    for source in ("grid", "hot"):
+    for source in ("grid", "hot", "barred"):
         log_in(cluster, source, token=token_for(grid, "alice"))
 
     def register(*rses, count=1, scope="test", dataset=None):
@@ -132,7 +134,10 @@ def test_a_proxy_serves_for_the_catalogue_and_its_storage_and_a_wrong_password_n
     log_in(cluster, "grid", keys=keys.format("alicepw"))
     staged(cluster, url)
     log_in(cluster, "grid", keys=keys.format("wrong"))
-    assert "refuses the keys" in refusal(cluster, url)
+    assert "the keys" in refusal(cluster, url)
+    log_in(cluster, "grid", token=token_for(grid, "alice"))
+    assert "refuses the" in refusal(cluster, url)
+    cluster.stager("logout", "grid")
     log_in(cluster, "grid", token=grid.pki.token("unknown"))
     assert "refuses the token" in refusal(cluster, url)
 
@@ -290,7 +295,20 @@ def test_a_registered_file_is_never_replaced(grid, cluster, new):
     assert not [path for top in grid.local.values() for path in top.rglob(".stager*")]
 
 
-def test_a_scope_that_is_not_the_users_holds_the_job(cluster, new):
-    job = cluster.submit("#STAGER out r into=rucio://user.bob/set\ntrue")
+def test_files_that_cannot_be_registered_are_taken_back_and_no_others(grid, cluster, new):
+    grid.rucio.register("barred", {"known": b"1"}, {"FAR": grid.local["FAR"]})
 
-    assert "the scope is not one of account alice's" in cluster.reaches(job, "stage-in-failed")["error"]["message"]
+    _, done = deliver(cluster, {"known": b"1", "new": b"2"}, "out results to=rucio://barred/set")
+
+    assert "can not add file replicas on FAR" in done.stderr
+    assert list(read_tree(grid.local["FAR"] / "barred")) == [grid.rucio.path_of("barred", "known").partition("/")[2]]
+
+
+@pytest.mark.parametrize(
+    ("url", "why"),
+    [("user.bob/set", "the scope is not one of account alice's"), ("user.alice/my%20run", "does not allow the name")],
+)
+def test_a_destination_that_rucio_would_refuse_holds_the_job(cluster, new, url, why):
+    job = cluster.submit(f"#STAGER out r into=rucio://{url}\ntrue")
+
+    assert why in cluster.reaches(job, "stage-in-failed")["error"]["message"]

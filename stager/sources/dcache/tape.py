@@ -69,12 +69,12 @@ class Tape:
     async def pending(self, ticket: str) -> int:
         files = await self._files(ticket)
         if not files:
-            raise StagerError(Cause.INTERRUPTED, f"source {self._endpoint.name} has forgotten a recall")
+            raise StagerError(Cause.DAMAGED, f"source {self._endpoint.name} has forgotten a recall")
         for file in files:
             if not file.arrived and (file.error or file.state in ("FAILED", "CANCELLED")):
                 why = (file.error or "it was cancelled")[:200]
                 raise StagerError(
-                    Cause.IO, f"cannot recall {file.path} from the tape of source {self._endpoint.name}: {why}"
+                    Cause.DAMAGED, f"cannot recall {file.path} from the tape of source {self._endpoint.name}: {why}"
                 )
         return sum(not file.arrived for file in files)
 

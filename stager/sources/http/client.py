@@ -55,6 +55,8 @@ def unavailable(origin: str, status: int, retry_after: str | None) -> StagerErro
 
 
 class Client:
+    sends_keys = False
+
     def __init__(
         self, endpoint: Remote, credential: Credential, roots: Sequence[str], forwards_token: bool = False
     ) -> None:
@@ -67,7 +69,7 @@ class Client:
         self._throttle = Throttle(endpoint, roots[0])
         self._privacy = lru_cache(None)(urls.is_private)
         proxy = credential.get(PROXY)
-        self._curl = Curl(endpoint.ca_directory, proxy.text if proxy else None, endpoint.timeout_s, endpoint.streams)
+        self._curl = Curl(endpoint, proxy.text if proxy else None)
 
     @property
     def is_xrootd(self) -> bool:
@@ -86,7 +88,7 @@ class Client:
             origin = urls.split(request.url)[0]
             if self.credential.get(TOKEN) and not self._privacy(origin):
                 return StagerError(Cause.DENIED, f"{request.what}: {origin} refuses it, and a token needs TLS")
-            return self.credential.refusal(request.what)
+            return self.credential.refusal(request.what, self.sends_keys)
         # The body is left out: some servers quote the request in it, credential and all.
         phrase = HTTPStatus(status).phrase if status in set(HTTPStatus) else ""
         cause = _CAUSES.get(status, Cause.IO)

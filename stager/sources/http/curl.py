@@ -12,6 +12,7 @@ import pycurl
 
 from stager import __version__
 from stager.errors import Cause, StagerError
+from stager.model.endpoints import Remote
 from stager.sources.remote.bounds import untrusted
 from stager.sources.remote.store import Piece
 
@@ -111,10 +112,10 @@ class _Exchange:
 
 
 class Curl:
-    def __init__(self, ca_directory: str, proxy: str | None, timeout_s: float, streams: int) -> None:
-        self._timeout_s = timeout_s
+    def __init__(self, endpoint: Remote, proxy: str | None) -> None:
+        self._endpoint = endpoint
         self._multi = pycurl.AsyncCurlMulti()
-        self._multi.setopt(pycurl.M_MAXCONNECTS, 4 * streams)
+        self._multi.setopt(pycurl.M_MAXCONNECTS, 4 * endpoint.streams)
         # A handle that has signed cannot be told not to.
         self._idle: defaultdict[Signature | None, list[pycurl.Curl]] = defaultdict(list)
         system = ssl.get_default_verify_paths()
@@ -128,9 +129,9 @@ class Curl:
             pycurl.NOSIGNAL: True,
             pycurl.BUFFERSIZE: _BUFFER_BYTES,
             pycurl.UPLOAD_BUFFERSIZE: _BUFFER_BYTES,
-            pycurl.CAPATH: os.fsencode(":".join(filter(None, (ca_directory, system.capath)))),
-            pycurl.CONNECTTIMEOUT_MS: int(timeout_s * 1000),
-            pycurl.EXPECT_100_TIMEOUT_MS: int(timeout_s * 500),
+            pycurl.CAPATH: os.fsencode(":".join(filter(None, (endpoint.ca_directory, system.capath)))),
+            pycurl.CONNECTTIMEOUT_MS: int(endpoint.timeout_s * 1000),
+            pycurl.EXPECT_100_TIMEOUT_MS: int(endpoint.timeout_s * 500),
             pycurl.LOW_SPEED_LIMIT: 1,
             **({pycurl.SSLCERT_BLOB: proxy.encode(), pycurl.SSLKEY_BLOB: proxy.encode()} if proxy else {}),
         }
@@ -153,7 +154,7 @@ class Curl:
         handle.setopt(pycurl.HTTPGET, True)
         handle.setopt(pycurl.CUSTOMREQUEST, request.method)
         handle.setopt(pycurl.HTTPHEADER, request.headers or None)
-        handle.setopt(pycurl.LOW_SPEED_TIME, max(round(self._timeout_s + request.thinking_s), 1))
+        handle.setopt(pycurl.LOW_SPEED_TIME, max(round(self._endpoint.timeout_s + request.thinking_s), 1))
         handle.setopt(pycurl.HEADERFUNCTION, exchange.lines.append)
         handle.setopt(pycurl.WRITEFUNCTION, exchange.write, use_memoryview=True)
         if request.method == "HEAD":
@@ -170,7 +171,7 @@ class Curl:
                 exchange.begin()
         except pycurl.error as error:
             if not isinstance(exchange.error, Enough):
-                raise exchange.error or _translate(error, request, handle) from None
+                raise exchange.error or _translate(self._endpoint, error, request, handle) from None
         finally:
             self._idle[request.signature].append(handle)
         return exchange.response
@@ -180,14 +181,14 @@ def is_certificate_refused(openssl_text: str) -> bool:
     return any(alert in openssl_text for alert in _CERTIFICATE_REFUSED)
 
 
-def _translate(error: Exception, request: Request, handle: pycurl.Curl) -> Exception:
+def _translate(endpoint: Remote, error: Exception, request: Request, handle: pycurl.Curl) -> Exception:
     code, text = error.args[0], os.fsdecode(error.args[-1])
     origin = "/".join(request.url.partition("?")[0].split("/")[:3])
     never_connected = code == pycurl.E_OPERATION_TIMEDOUT and not handle.getinfo(pycurl.PRETRANSFER_TIME)
     if code in _UNREACHABLE or never_connected:
         return StagerError(Cause.OUTAGE, f"{origin} does not answer")
     if code in _UNTRUSTED:
-        return untrusted(origin, text)
+        return untrusted(endpoint, origin, text)
     if code == pycurl.E_SSL_CERTPROBLEM or is_certificate_refused(text):
         return ConnectionRefusedError()
     return StagerError(Cause.IO, f"{request.what}: {'it stalled' if code == pycurl.E_OPERATION_TIMEDOUT else text}")

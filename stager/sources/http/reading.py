@@ -14,7 +14,7 @@ Get = Callable[[list[bytes], Receive, bool], Awaitable[object]]
 """Sends a GET with more headers. The flag asks for the file's checksum too."""
 
 PLAIN = [b"Accept-Encoding: identity", b"Cache-Control: no-cache"]
-_CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-\d+/(\d+|\*)")
+_CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,19})-\d+/(\d+|\*)")
 
 
 def checksum_in(response: Response) -> Checksum | None:
@@ -26,15 +26,20 @@ def checksum_in(response: Response) -> Checksum | None:
     return checksums.parse(",".join(filter(None, listed)))
 
 
-def first_byte(size: int) -> tuple[list[bytes], Receive]:
-    """The headers and receiver of the cheapest GET."""
+def headers_only(_: Response) -> Write:
+    raise Enough
 
-    def receive(response: Response) -> Write:
-        if response.status != 206 and size:
-            raise Enough
-        return response.keep
 
-    return [b"Range: bytes=0-0"] if size else [], receive
+def extent(url: str, response: Response, listed_size: int) -> int:
+    """Where the body starts in the file. Raises if the file has another size than it was listed with."""
+    if response.status == 206:
+        match = _CONTENT_RANGE.fullmatch(response.headers.get("content-range", ""))
+        start, size = (int(match[1]), match[2]) if match else (-1, "*")
+    else:
+        start, size = 0, response.headers.get("content-length", "*")
+    if size != "*" and size.lstrip("0") != str(listed_size).lstrip("0"):
+        raise StagerError(Cause.CHANGED, f"{url} was listed with {listed_size} bytes, and is sent with {size[:20]}")
+    return start
 
 
 class HttpReading:
@@ -59,16 +64,7 @@ class HttpReading:
         for name in ("etag", "last-modified"):
             if name in headers and headers[name] != self._first.headers.get(name, headers[name]):
                 raise changed(self._url)
-        if response.status == 206:
-            match = _CONTENT_RANGE.fullmatch(headers.get("content-range", ""))
-            start, size = (int(match[1]), match[2]) if match else (-1, "*")
-        else:
-            start, size = 0, headers.get("content-length", "*")
-        if size != "*" and size.lstrip("0") != str(self._size).lstrip("0"):
-            raise StagerError(
-                Cause.CHANGED, f"{self._url} was listed with {self._size} bytes, and is sent with {size[:20]}"
-            )
-        if start != piece.offset:
+        if extent(self._url, response, self._size) != piece.offset:
             raise StagerError(Cause.IO, f"cannot read {self._url}: the server sends other bytes than were asked for")
         if response.status != 206:
             piece.end = self._size

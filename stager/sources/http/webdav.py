@@ -10,7 +10,7 @@ from stager.model.manifest import NO_TIME, Item
 from stager.sources.http import multistatus
 from stager.sources.http.client import Client, header, parse_time
 from stager.sources.http.curl import Receive, Request, Response
-from stager.sources.http.reading import PLAIN, HttpReading, checksum_in, first_byte
+from stager.sources.http.reading import PLAIN, HttpReading, checksum_in, extent, headers_only
 from stager.sources.remote.checksums import Checksum
 from stager.sources.remote.renaming import RenamingStore
 from stager.sources.remote.store import CHECKSUM_BYTES_A_SECOND, Node, Piece, Reading
@@ -34,6 +34,9 @@ class WebDav(RenamingStore):
 
     def may_hide_refusals(self) -> bool:
         return (self.client.server or "").startswith("dcache")
+
+    def check_listing(self, url: str, response: Response) -> None:
+        """Raise if the answer may be only a part of the directory."""
 
     def destination(self, url: str) -> str:
         return urls.escaped(url)
@@ -82,25 +85,37 @@ class WebDav(RenamingStore):
             self._lists = True
             if (node := self.node(url, self._resources(url, response)[0][1])).size is not None:
                 return node
+        return await self._head(url, plain=response.status not in (207, 404))
+
+    async def _head(self, url: str, plain: bool) -> Node:
         request = self.request("HEAD", url, "read", *PLAIN)
-        response = await self._send(url, request, (403, 405, 501))
-        if response.status >= 400:
+        response = await self._send(url, request, (403, 405, 501, *[404] * plain))
+        if response.status == 404:
+            # Some servers know a directory only by its slash.
+            response = await self.client.send(replace(request, url=request.url + "/"), range(400, 500))
+            if response.status >= 400:
+                raise self.client.failure(request, replace(response, status=404))
+        elif response.status >= 400:
             # Some signed URLs, and some scripts, answer nothing but GET.
-            response = await self.client.send(replace(request, method="GET", receive=first_byte(1)[1]))
+            response = await self.client.send(replace(request, method="GET", receive=headers_only))
         if response.url.partition("?")[0].endswith("/") or not urls.split(url)[1]:
             raise StagerError(Cause.BAD_INPUT, f"{url} is a directory on a server without WebDAV; name its files")
         headers, checksum = response.headers, checksum_in(response)
+        renamed = response.url.partition("?")[0].rpartition("/")[2] != request.url.rpartition("/")[2]
+        if renamed and headers.get("content-type", "").startswith("text/html") and not url.endswith((".html", ".htm")):
+            raise StagerError(Cause.DENIED, f"{url} leads to a web page, such as a login form, and not to the file")
         mtime_ns, version = parse_time(headers.get("last-modified")), _version(headers.get("etag"))
         if checksum and not version and mtime_ns == NO_TIME:
             version = str(checksum)
-        return Node(url, False, _number(headers.get("content-length")), mtime_ns, version, checksum, readable=True)
+        return Node(url, False, _number(headers.get("content-length")), mtime_ns, version, checksum)
 
     async def scan(self, url: str) -> AsyncIterator[Node]:
-        children = self._resources(url, await self._propfind(url, 1))[1:]
+        self.check_listing(url, response := await self._propfind(url, 1))
+        children = self._resources(url, response)[1:]
         if not children and self.may_hide_refusals():
             # dCache answers a listing that it refuses as if it were empty, but not one for a browser.
             request = self.request("GET", url, "list")
-            await self.client.send(replace(request, url=request.url + "/", receive=first_byte(1)[1]))
+            await self.client.send(replace(request, url=request.url + "/", receive=headers_only))
         for names, found in children:
             yield self.node(f"{url}/{names[-1]}", found)
 
@@ -124,11 +139,16 @@ class WebDav(RenamingStore):
 
     async def prove(self, url: str, item: Item) -> None:
         # Storage systems answer HEAD from their name space, to those who may only look.
-        headers, receive = first_byte(item.size)
-        await self.client.send(replace(self.request("GET", url, "read", *PLAIN, *headers), receive=receive))
+        request = self.request("GET", url, "read", *PLAIN, *[b"Range: bytes=0-0"] * bool(item.size))
+        request.receive = lambda response: (
+            response.keep if response.status == 206 or not item.size else headers_only(response)
+        )
+        # An answer of another size is no proof: it may be a login form.
+        extent(url, await self.client.send(request), item.size)
 
     async def make_directory(self, url: str) -> None:
-        await self.client.send(self.request("MKCOL", url, "create"), (405,))
+        request = self.request("MKCOL", url, "create")
+        await self.client.send(replace(request, url=request.url + "/"), (405,))
 
     async def put(self, url: str, local: Piece) -> Checksum | None:
         asks_first = self.always_asks_first or local.end > _WORTH_ASKING_FIRST_BYTES

@@ -1,5 +1,6 @@
 """Where a source's servers may send a mover."""
 
+import os
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
@@ -40,7 +41,14 @@ class Bounds:
                 f"source {name} redirects to {host}:{port}, which the policy does not allow; "
                 "an admin can add it to the source's 'redirects'",
             )
+        refuse_if_guarded(self._endpoint, url)
         return url
+
+
+def refuse_if_guarded(endpoint: Remote, url: str) -> None:
+    for root in endpoint.guarded:
+        if within(url, root):
+            raise StagerError(Cause.NOT_ALLOWED, f"{root} is a source with rules of its own; stage it by itself")
 
 
 def _matches(host: str, port: int, pattern: str) -> bool:
@@ -48,6 +56,7 @@ def _matches(host: str, port: int, pattern: str) -> bool:
     return fnmatchcase(host, pattern) or fnmatchcase(f"{host}:{port}", pattern)
 
 
-def untrusted(origin: str, why: str) -> StagerError:
-    mend = "an admin must check it, or put its CA into 'ca_directory'"
+def untrusted(endpoint: Remote, origin: str, why: str) -> StagerError:
+    absent = "" if os.path.isdir(endpoint.ca_directory) else ", which does not exist"
+    mend = f"an admin must check it, or put its CA into {endpoint.ca_directory}{absent}"
     return StagerError(Cause.BAD_SETUP, f"the certificate of {origin} is not trusted ({why}); {mend}")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from stager.credentials import secrets
 from stager.credentials.discovery import discover
-from stager.credentials.secrets import PROXY, TOKEN, Secret
+from stager.credentials.secrets import KEYS, PROXY, TOKEN, Secret
 from stager.errors import Cause, StagerError
 from stager.model.endpoints import Remote
 from stager.system import identity
@@ -39,7 +39,10 @@ class Credential:
         identity.be_service()
         for kind, path in access.site:
             if (data := secrets.read(path)) is None:
-                raise StagerError(Cause.BAD_SETUP, f"the site's {kind} is not at {path}; tell an admin")
+                name = self._endpoint.name
+                raise StagerError(
+                    Cause.BAD_SETUP, f"the {kind} of source {name} cannot be read at {path}; tell an admin"
+                )
             yield secrets.parse(kind, "of the site", data)
         identity.be_user()
         for kind in kinds if access.login else ():
@@ -65,19 +68,20 @@ class Credential:
         if self._lapsed and not self._live.keys() & {TOKEN, PROXY}:
             raise self.refusal(f"cannot use source {self._endpoint.name}")
 
-    def refusal(self, what: str) -> StagerError:
-        """For a request that the source refused."""
+    def refusal(self, what: str, with_keys: bool = False) -> StagerError:
+        """For a request that the source refused. Rucio's keys are for its catalogue, not its storage."""
         name, access = self._endpoint.name, self._endpoint.access
         mend = "tell an admin" if access.site else f"run `stager login {name}`"
-        shown = list(self._live.values())
+        shown = [secret for secret in self._live.values() if with_keys or secret.kind != KEYS]
         for secret in [secret for secret in shown if secret.expired] or ([] if shown else self._lapsed):
             renew = "" if access.site else "renew it and "
             return StagerError(Cause.EXPIRED, f"{what}: {secret} {secret.expiry}; {renew}{mend}")
         if shown:
             return StagerError(Cause.DENIED, f"{what}: source {name} refuses {' and '.join(map(str, shown))}")
-        if not access.login:
+        lacking = "a token or proxy" if KEYS in self._live else "a credential"
+        if not access.login and not access.site:
             return StagerError(Cause.DENIED, f"{what}: source {name} refuses it, and the policy gives it no credential")
-        return StagerError(Cause.DENIED, f"{what}: source {name} refuses it without a credential; {mend}")
+        return StagerError(Cause.DENIED, f"{what}: source {name} refuses it without {lacking}; {mend}")
 
 
 def _is_for(secret: Secret, audiences: Collection[str]) -> bool:

@@ -58,6 +58,10 @@ class RenamingStore(Store):
         node = await self.find(url)
         return bool(node and node.size == size and str(await self.checksum(url, size)) == notes.get("checksum"))
 
+    async def withdraw(self, url: str, size: int, notes: dict[str, str]) -> None:
+        if await self._holds(url, size, notes):
+            await self.remove(url)
+
     async def abandon(self, url: str, notes: dict[str, str]) -> None:
         with tolerating(Cause.NOT_FOUND):
             await self.remove(notes["temporary"])

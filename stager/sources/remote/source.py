@@ -112,6 +112,7 @@ class StoreSource(RemoteSource):
 
     def __init__(self, endpoint: Remote, store: Store) -> None:
         super().__init__(endpoint)
+        self._endpoint = endpoint
         self._store = store
         self._destination = Destination(store, endpoint)
 
@@ -126,7 +127,7 @@ class StoreSource(RemoteSource):
             raise changed(url) if error.cause is Cause.NOT_FOUND else error from None
 
     def walk(self, path: str, emit: Emit, spool: str) -> Walked:
-        return self._run(Walker(self._store, self._streams, emit, spool).walk(path))
+        return self._run(Walker(self._store, self._endpoint, emit, spool).walk(path))
 
     def recall(self, root: str, items: Iterable[Item]) -> list[str]:
         return self._run(self._store.recall([os.fsdecode(item.path) for item in items]))

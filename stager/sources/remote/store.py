@@ -128,6 +128,9 @@ class Store(ABC):
     async def abandon(self, url: str, notes: dict[str, str]) -> None:
         """Remove a staged file, if it is still there."""
 
+    async def withdraw(self, url: str, size: int, notes: dict[str, str]) -> None:  # noqa: B027
+        """Remove a published file, if it is certain to be the one that was staged."""
+
     async def check_name(self, url: str) -> None:  # noqa: B027
         """Raise if the server would take the URL for another."""
 

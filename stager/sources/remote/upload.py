@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import groupby, takewhile
 
 from stager.errors import Cause, StagerError, tolerating
@@ -111,8 +112,10 @@ async def try_writing(store: Store, directory: str) -> None:
     except StagerError as error:
         written = notes.get("temporary", url)
         raise StagerError(error.cause, error.message.replace(written, f"in {directory}"), error.retry_after_s) from None
-    with tolerating(Cause.DENIED):
-        await store.abandon(url, notes)
+    finally:
+        with suppress(StagerError):
+            if notes:
+                await store.abandon(url, notes)
 
 
 async def upload(

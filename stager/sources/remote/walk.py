@@ -6,10 +6,12 @@ from collections import Counter
 
 from stager.errors import Cause, StagerError
 from stager.model import limits, urls
+from stager.model.endpoints import Remote
 from stager.model.manifest import DIRECTORY, FILE, NO_TIME, Item, format_notes
 from stager.sources import versions
 from stager.sources.contract import Emit, Tracker, Walked
 from stager.sources.remote import checksums
+from stager.sources.remote.bounds import refuse_if_guarded
 from stager.sources.remote.pace import each
 from stager.sources.remote.store import Node, Piece, Store
 from stager.system import files, identity
@@ -21,9 +23,9 @@ def version_of(node: Node) -> bytes:
 
 
 class Walker:
-    def __init__(self, store: Store, streams: int, emit: Emit, spool: str) -> None:
+    def __init__(self, store: Store, endpoint: Remote, emit: Emit, spool: str) -> None:
         self._store = store
-        self._streams = streams
+        self._endpoint = endpoint
         self._emit = emit
         self._spool = spool
         self._settling = versions.Settling()
@@ -36,9 +38,16 @@ class Walker:
         await self._add(top)
         while self._directories:
             level, self._directories = self._directories, []
-            await each(level, self._scan, self._streams)
+            await each(level, self._scan, self._endpoint.streams)
         settled_at = self._settling.settled_at
-        return Walked(url, url + "/", settled_at, top.readable, self._offline, whereabouts=dict(self._whereabouts))
+        return Walked(
+            url,
+            url + "/",
+            settled_at,
+            top.readable or top.size is None,
+            self._offline,
+            whereabouts=dict(self._whereabouts),
+        )
 
     async def _scan(self, directory: str) -> None:
         if len(os.fsencode(directory)) > limits.PATH_BYTES:
@@ -55,6 +64,7 @@ class Walker:
                     f"{node.url} cannot be laid out as a file beside the others; rename it at the source",
                 ) from None
             seen.add(node.url)
+            refuse_if_guarded(self._endpoint, node.url)
             await self._store.check_name(node.url)
             await self._add(await self._store.stat(node.url) if node.size is None else node)
 

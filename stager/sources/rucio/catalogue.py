@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +31,7 @@ _CAUSES: dict[tuple[type[Exception], ...], Cause] = {
     (exception.InvalidRSEExpression, exception.InsufficientTargetRSEs, exception.RSENotFound): Cause.BAD_SETUP,
     (exception.DataIdentifierAlreadyExists, exception.FileConsistencyMismatch): Cause.CONFLICT,
     (exception.UnsupportedOperation,): Cause.CONFLICT,
-    (exception.RuleNotFound,): Cause.INTERRUPTED,
+    (exception.RuleNotFound,): Cause.DAMAGED,
 }
 _SLOWER = 10
 """A catalogue thinks for longer than a storage server."""
@@ -42,10 +43,13 @@ class _Adapter(HTTPAdapter):
         super().init_poolmanager(*arguments, **options, ssl_context=ssl.create_default_context())
 
 
-def _refuse_detours(response: requests.Response, **_: object) -> None:
+def _vet(response: requests.Response, **_: object) -> None:
     origin = "/".join(response.url.split("/")[:3])
     if outage := unavailable(origin, response.status_code, response.headers.get("retry-after")):
         raise outage
+    # The client would take this for a lapsed token.
+    if response.headers.get("ExceptionClass") == "AccessDenied":
+        raise exception.AccessDenied(response.headers.get("ExceptionMessage"))
     # A redirect would take the token's header along.
     if response.is_redirect and not urljoin(response.url, response.headers["location"]).startswith(origin + "/"):
         raise StagerError(Cause.BAD_SETUP, f"{origin} redirects; an admin must give the source its final 'server'")
@@ -58,7 +62,7 @@ class _Client(Client):  # type: ignore[misc]
         self._token = token
         self._session = requests.Session()
         self._session.mount("https://", _Adapter())
-        self._session.hooks["response"].append(_refuse_detours)
+        self._session.hooks["response"].append(_vet)
         super().__init__(**options)
 
     @property
@@ -97,10 +101,14 @@ class Catalogue:
             self._client = self._client or self._log_in(what)
             yield self._client
         except (exception.CannotAuthenticate, exception.IdentityError):
-            raise self._credential.refusal(what) from None
+            raise self._credential.refusal(what, with_keys=True) from None
         except exception.ServerConnectionException:
             raise self._unreachable() from None
         except exception.RucioException as error:
+            if isinstance(error, exception.InvalidObject) and (name := re.search("('.*') does not match", str(error))):
+                raise StagerError(
+                    Cause.BAD_INPUT, f"{what}: Rucio does not allow the name {name[1]}; use letters, digits and ._-"
+                ) from None
             cause = next((cause for kinds, cause in _CAUSES.items() if isinstance(error, kinds)), Cause.IO)
             raise StagerError(cause, f"{what}: {' '.join(str(error).split())[:400]}") from None
         except (requests.RequestException, ValueError) as error:
@@ -109,7 +117,7 @@ class Catalogue:
     def _unreachable(self) -> StagerError:
         # The client swallows the reason, and only logs it.
         if "CERTIFICATE_VERIFY_FAILED" in self._log.last:
-            return untrusted(self._endpoint.server, "its CA is unknown")
+            return untrusted(self._endpoint, self._endpoint.server, "its CA is unknown")
         if is_certificate_refused(self._log.last):
             return self._credential.refusal(f"cannot use {self._endpoint.server}")
         return StagerError(Cause.OUTAGE, f"{self._endpoint.server} does not answer")

@@ -42,18 +42,22 @@ class Outputs:
         self._catalogue = catalogue
         self._topology = topology
 
-    def check(self, url: str) -> None:
+    def check(self, url: str) -> Did:
         scope, _, name = url.removeprefix("rucio://").partition("/")
         if not name or "/" in name:
             raise StagerError(Cause.BAD_INPUT, f"{url} is no dataset or file; write rucio://SCOPE/NAME")
+        # Looking a name up has the server judge it too.
+        found = self.known([(scope, name)]).get((scope, name))
+        if found and found["did_type"] != "FILE":
+            _must_be_open(url, found["did_type"], found["is_open"])
         with self._catalogue.asking(f"cannot write {url}") as client:
             account = client.whoami()["account"]
             attributes = [row["key"] for rows in client.list_account_attributes(account) for row in rows]
             if account == "root" or "admin" in attributes:
-                return
+                return scope, name
             with suppress(exception.ScopeNotFound):
                 if scope in client.list_scopes_for_account(account):
-                    return
+                    return scope, name
         raise StagerError(Cause.DENIED, f"cannot write {url}: the scope is not one of account {account}'s")
 
     def known(self, dids: Iterable[Did]) -> dict[Did, dict[str, Any]]:
@@ -61,7 +65,7 @@ class Outputs:
         found = {}
         for some in _chunks(dids):
             with (
-                self._catalogue.asking("cannot look the outputs up") as client,
+                self._catalogue.asking("cannot write to Rucio") as client,
                 suppress(exception.DataIdentifierNotFound),
             ):
                 for row in client.get_metadata_bulk([{"scope": scope, "name": name} for scope, name in some]):
@@ -82,7 +86,12 @@ class Outputs:
             ]
             if ways and details["availability_write"] and details["deterministic"] and details["rse_type"] == "DISK":
                 storage = usage.get("storage")
-                rooms.append(Room((rse, min(ways)[1]), *((storage["total"], storage["free"]) if storage else ())))
+                rooms.append(
+                    Room(
+                        (rse, min(ways)[1]),
+                        *((storage["total"], storage["free"]) if storage and storage["free"] is not None else ()),
+                    )
+                )
         if chosen := choose(rooms, size_bytes, self._endpoint.full):
             return chosen
         raise StagerError(Cause.NO_SPACE, f"no disk RSE of '{expression}' is open and has room; tell an admin")
@@ -127,5 +136,9 @@ class Outputs:
             with suppress(exception.DataIdentifierAlreadyExists):
                 client.add_dataset(scope, name)
             did = client.get_did(scope, name)
-        if did["type"] != "DATASET" or not did["open"]:
-            raise StagerError(Cause.CONFLICT, f"{url} exists, and is no open dataset; use another name")
+        _must_be_open(url, did["type"], did.get("open"))
+
+
+def _must_be_open(url: str, kind: str, is_open: bool | None) -> None:
+    if kind != "DATASET" or not is_open:
+        raise StagerError(Cause.CONFLICT, f"{url} exists, and is no open dataset; use another name")

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from stager.errors import Cause, StagerError
+from stager.errors import Cause, StagerError, tolerating
 from stager.model import urls
 from stager.model.endpoints import DCache, Remote, Rucio, Web, XRootD
 from stager.model.manifest import CONTENT, Item, parse_notes
@@ -17,7 +17,7 @@ from stager.sources.remote.credential import Credential
 from stager.sources.remote.pace import Blocking, each
 from stager.sources.remote.source import Attempt, RemoteSource
 from stager.sources.remote.store import Store
-from stager.sources.remote.upload import upload
+from stager.sources.remote.upload import try_writing, upload
 from stager.sources.rucio import rules
 from stager.sources.rucio.catalogue import Catalogue
 from stager.sources.rucio.outputs import Did, Outputs, dataset_and_did
@@ -132,8 +132,11 @@ class RucioSource(RemoteSource):
             self._run(self.store_for(issuer).release(ticket))
 
     def probe(self, output: Output) -> str:
-        self._outputs.check(output.destination.path)
-        self._outputs.choose_rse(0)
+        did = self._outputs.check(output.destination.path)
+        place = self._outputs.places(*self._outputs.choose_rse(0), [did])[did]
+        store = self.store_for(place)
+        self._run(store.make_parents(place))
+        self._run(try_writing(store, os.path.dirname(place)))
         return output.destination.path
 
     def make_way(self, items: Iterable[Item], replace: bool) -> list[Item]:
@@ -173,10 +176,22 @@ class RucioSource(RemoteSource):
 
         self._upload(items, tracker, one)
 
+    def sweep(self, items: Iterable[Item], token_prefix: str) -> None:
+        """A file that got its name and was never registered is nobody's, and goes too."""
+        staged = [item for item in items if item.notes]
+        super().sweep(staged, token_prefix)
+        known = self._outputs.known({dataset_and_did(item)[1] for item in staged})
+        unregistered = (item for item in staged if dataset_and_did(item)[1] not in known)
+        self._each_staged(unregistered, lambda store, item, notes: store.withdraw(notes["url"], item.size, notes))
+
     def commit(self, items: Sequence[Item], token: str) -> None:
-        self._each_staged(
-            items, lambda store, item, notes: store.publish(notes["url"], item.size, notes, replace=False)
-        )
+        async def publish(store: Store, item: Item, notes: dict[str, str]) -> None:
+            with tolerating(Cause.CONFLICT):
+                await store.publish(notes["url"], item.size, notes, replace=False)
+                return
+            raise _taken(dataset_and_did(item)[1])
+
+        self._each_staged(items, publish)
         if files := [(item, dict(parse_notes(item.notes))) for item in items if item.kind in CONTENT]:
             self._outputs.register(files)
 

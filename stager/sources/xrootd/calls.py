@@ -84,9 +84,10 @@ class Calls:
     def __init__(self, endpoint: Remote, credential: Credential) -> None:
         identity.be_user()
         _configure(endpoint, credential)
-        self.bounds = Bounds(endpoint, [endpoint.root])
+        self._bounds = Bounds(endpoint, [endpoint.root])
         # Longer than a stream may stall, so that there is time to open another.
         self.timeout_s = 3 * max(round(endpoint.timeout_s), 1)
+        self._endpoint = endpoint
         self._credential = credential
         self._throttle = Throttle(endpoint, endpoint.root)
         self._answers: deque[tuple[asyncio.Future[Answer], Answer]] = deque()
@@ -135,6 +136,12 @@ class Calls:
         """Follow redirects as far as the policy allows, and return the response. None for the tolerated error."""
         return await self._throttle.run(partial(self.follow, url, what, call, tolerated))
 
+    async def on_server(self, url: str, action: str, name: str, *more: object, tolerated: int | None = None) -> Any:
+        def call(origin: str, path: str) -> Awaitable[Answer]:
+            return self.call(getattr(self.server(origin), name), path, *more)
+
+        return await self.ask(url, f"cannot {action} {url}", call, tolerated)
+
     async def on_file(self, url: str, what: str, method: Callable[..., XRootDStatus], *arguments: object) -> Any:
         return await self.ask(url, what, lambda _, __: self.call(method, *arguments))
 
@@ -158,11 +165,13 @@ class Calls:
         scheme = "roots" if origin.startswith("roots") and scheme in ("root", "xroot") else scheme
         # Its own settings may not come from a server.
         query = "&".join(word for word in query[1:].split("&") if word and not word.startswith(("xrd.", "xrdcl.")))
-        url = self.bounds.follow(f"{scheme}://{host}/{urls.escape(other_path or path)}", ("root", "roots"))
+        url = self._bounds.follow(f"{scheme}://{host}/{urls.escape(other_path or path)}", ("root", "roots"))
         return *urls.split(url), query and "?" + query
 
     def _failure(self, status: XRootDStatus, origin: str, what: str) -> StagerError:
         number = status.errno if status.code == XRootDStatus.errErrorResponse else None
+        if "does not match the expected format" in status.message:
+            return untrusted(self._endpoint, origin, "it is made out to another host name")
         if status.code in _REFUSED or number in (_NOT_AUTHORISED, _AUTH_FAILED):
             return self._credential.refusal(what)
         if status.code in _UNREACHABLE or number == _OVERLOADED:
@@ -175,5 +184,5 @@ class Calls:
         if status.code == XRootDStatus.errTlsError and re.search(
             "error_ssl|verif|certificate|validate|initialize", text
         ):
-            return untrusted(origin, text[:200])
+            return untrusted(self._endpoint, origin, "the TLS handshake fails")
         return StagerError(_CAUSES.get(number or 0, Cause.IO), f"{what}: {text[:400]}")

@@ -12,7 +12,7 @@ from XRootD import client
 from XRootD.client.flags import DirListFlags, MkDirFlags, OpenFlags, QueryCode, StatInfoFlags
 from XRootD.client.responses import XRootDStatus
 
-from stager.errors import Cause, StagerError
+from stager.errors import Cause, StagerError, tolerating
 from stager.model import urls
 from stager.model.endpoints import Remote
 from stager.model.manifest import Item
@@ -24,15 +24,15 @@ from stager.sources.remote.pace import Throttle, each
 from stager.sources.remote.renaming import RenamingStore
 from stager.sources.remote.store import CHECKSUM_BYTES_A_SECOND, Node, Piece, Reading
 from stager.sources.xrootd.calls import EXISTS, UNSUPPORTED, Answer, Calls
+from stager.sources.xrootd.cluster import Cluster
 from stager.sources.xrootd.names import refuse_odd_name
 
-# The bindings have no names for these two: kXR_dcksm and kXR_prefname.
-_WITH_CHECKSUMS, _HOST_NAMES = 64, 256
-_SUMS_AT_ONCE = 8
-"""A server takes on a dozen computations in all, and tells the next client to wait for 30 s."""
+# kXR_dcksm, for which the bindings have no name.
+_WITH_CHECKSUMS = 64
+SUMS_AT_ONCE = 2
+"""A server computes four checksums at a time. It may lose track of the next eight, and stalls any more for 30 s."""
 _IMPATIENT_S, _SUMMING_PAUSE_S = 28, 0.02
 _WRITES_AT_ONCE = 8
-_MOST_MANAGERS_DEEP = 4
 
 
 class XRootDStore(RenamingStore):
@@ -40,37 +40,28 @@ class XRootDStore(RenamingStore):
 
     def __init__(self, endpoint: Remote, credential: Credential) -> None:
         self._calls = Calls(endpoint, credential)
+        self._cluster = Cluster(self._calls, endpoint.root)
+        self.is_cluster = self._cluster.is_one
         self._has_checksums = True
-        self._summing = Throttle(replace(endpoint, streams=min(endpoint.streams, _SUMS_AT_ONCE)), endpoint.root)
+        self._summing = Throttle(replace(endpoint, streams=min(endpoint.streams, SUMS_AT_ONCE)), endpoint.root)
 
     async def check_name(self, url: str) -> None:
         refuse_odd_name(url)
         if not urls.is_utf8(url):
             raise _not_utf8(url)
 
-    async def _ask(self, url: str, action: str, name: str, *more: object, tolerated: int | None = None) -> Any:
-        def call(origin: str, path: str) -> Awaitable[Answer]:
-            return self._calls.call(getattr(self._calls.server(origin), name), path, *more)
-
-        return await self._calls.ask(url, f"cannot {action} {url}", call, tolerated)
-
     async def stat(self, url: str) -> Node:
         await self.check_name(url)
-        return _node(url, await self._ask(url, "read", "stat"))
+        return _node(url, await self._calls.on_server(url, "read", "stat"))
 
     async def scan(self, url: str) -> AsyncIterator[Node]:
-        # In a cluster each server may hold a part of a directory, and a redirector names only one.
-        redirected = False
-
-        async def call(origin: str, path: str) -> Answer:
-            nonlocal redirected
-            answer = await self._list(url, origin, path)
-            redirected = redirected or answer[0].code == XRootDStatus.errRedirect
-            return answer
-
-        listings = [await self._calls.ask(url, f"cannot list {url}", call)]
-        for part in await self._holders(url, _MOST_MANAGERS_DEEP) if redirected else ():
-            listings.append(await self._calls.ask(part, f"cannot list {url}", call))
+        listings = []
+        # In a cluster each server may hold a part of a directory, and the manager knows of none.
+        for part in await self._cluster.everywhere(url):
+            with tolerating(Cause.NOT_FOUND):
+                listings.append(await self._calls.ask(part, f"cannot list {url}", partial(self._list, url)))
+        if not listings:
+            raise changed(url)
         for name, info in {entry.name: entry.statinfo for listing in listings for entry in listing}.items():
             if not info or not info.flags & StatInfoFlags.OTHER:
                 yield _node(f"{url}/{name}", info) if info else Node(f"{url}/{name}", size=None)
@@ -88,22 +79,6 @@ class XRootDStore(RenamingStore):
             self._has_checksums = False
             return await self._list(url, origin, path)
         return answer
-
-    async def _holders(self, url: str, depth: int) -> list[str]:
-        """The directory's URL on each server that has it."""
-        origin, path = urls.split(url)
-
-        def call(origin: str, path: str) -> Awaitable[Answer]:
-            return self._calls.call(self._calls.server(origin).locate, path, _HOST_NAMES | OpenFlags.REFRESH)
-
-        holders = []
-        for location in await self._calls.ask(url, f"cannot list {url}", call, UNSUPPORTED) or ():
-            address = location.address.replace("[::ffff:", "[::")
-            if address.startswith("[::") and "." in address:
-                address = address[3:].replace("]", "")
-            holder = "".join(self._calls.redirect(f"root://{address}/", origin, path)[:2])
-            holders += await self._holders(holder, depth - 1) if location.is_manager and depth else [holder]
-        return holders
 
     @asynccontextmanager
     async def _opened(self, url: str, action: str, flags: int, mode: int = 0) -> AsyncIterator[client.File]:
@@ -150,8 +125,11 @@ class XRootDStore(RenamingStore):
         async def call(origin: str, path: str) -> Answer:
             began, query = time.monotonic(), self._calls.server(origin).query
             answer = await self._calls.call(query, QueryCode.CHECKSUM, path, timeout_s=timeout_s)
-            if answer[0].code == XRootDStatus.errOperationExpired and time.monotonic() - began < timeout_s / 2:
-                raise StagerError(Cause.OUTAGE, f"{origin} is busy with checksums", _SUMMING_PAUSE_S)
+            if answer[0].code == XRootDStatus.errOperationExpired:
+                if time.monotonic() - began < timeout_s / 2:
+                    raise StagerError(Cause.OUTAGE, f"{origin} is busy with checksums", _SUMMING_PAUSE_S)
+                # Or else the next try would wait for the same computation.
+                await self._calls.call(query, QueryCode.CHECKSUMCANCEL, path)
             return answer
 
         ask = partial(self._calls.follow, url, f"cannot verify {url}", call, UNSUPPORTED)
@@ -160,11 +138,11 @@ class XRootDStore(RenamingStore):
         return checksums.parse(answer.decode("latin-1")) if answer else None
 
     async def make_directory(self, url: str) -> None:
-        await self._ask(url, "create", "mkdir", MkDirFlags.NONE, 0o755, tolerated=EXISTS)
+        await self._calls.on_server(url, "create", "mkdir", MkDirFlags.NONE, 0o755, tolerated=EXISTS)
 
     async def put(self, url: str, local: Piece) -> Checksum | None:
         what, pieces = f"cannot write {url}", local.cut(self.range_bytes)
-        async with self._opened(url, "write", OpenFlags.NEW | OpenFlags.UPDATE, 0o644) as file:
+        async with self._opened(url, "write", OpenFlags.NEW | OpenFlags.UPDATE | OpenFlags.MAKEPATH, 0o644) as file:
 
             async def write(piece: Piece) -> None:
                 if not (data := piece.read(self.range_bytes)):
@@ -177,10 +155,16 @@ class XRootDStore(RenamingStore):
         return None
 
     async def move(self, url: str, to: str) -> None:
-        await self._ask(url, "rename", "mv", urls.split(to)[1])
+        # A rename happens on one server, and an older file on another would go on being served.
+        for older in await self._cluster.holders(to):
+            await self.stat(url)
+            if not await self.find(urls.split(older)[0] + urls.split(url)[1]):
+                with tolerating(Cause.NOT_FOUND):
+                    await self.remove(older)
+        await self._calls.on_server(url, "rename", "mv", urls.split(to)[1])
 
     async def remove(self, url: str) -> None:
-        await self._ask(url, "remove", "rm")
+        await self._calls.on_server(url, "remove", "rm")
 
 
 class _Reading:
