@@ -112,6 +112,8 @@ class Bench:
 
     def best_settings(self, source, name):
         """One trial of each setting. It is stopped once it is well behind the best of its class."""
+        if len(source.peers) == len(source.peers[0].settings) == 1:
+            return {peer: peer.command.format(*peer.settings[0]) for peer in source.peers}
         best, fastest = {}, {}
         for peer in source.peers:
             for setting in peer.settings:

@@ -35,6 +35,15 @@ def test_a_corrupted_download_is_never_granted(cluster, place):
     assert place.wire.faults == 1
 
 
+@pytest.mark.parametrize("place", ["s3"], indirect=True)
+def test_an_object_of_uneven_parts_is_verified_too(grid, cluster, place):
+    grid.s3.put(f"{place.prefix}/file", content := noise(14 * MB), part_sizes=[7 * MB, 5 * MB])
+    place.wire.fault("flip", 13 * MB)
+
+    assert (staged(cluster, place.url) / "file").read_bytes() == content
+    assert place.wire.faults == 1
+
+
 @remote
 def test_a_corrupted_upload_gets_no_name_and_nor_do_the_others(cluster, place):
     place.put({"other": b"stays"})

@@ -5,7 +5,10 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 from stager.errors import Cause, StagerError
@@ -16,6 +19,7 @@ LENGTHS = {ADLER32: 4, MD5: 16, SHA256: 32}
 
 _WORDS = re.compile(r"([A-Za-z][\w-]*)\s*[=: ]\s*[\":]?([\w+/=-]+)")
 _BLOCK_BYTES = 512 * 1024
+_PARTS_AT_ONCE = 4
 
 
 class Checksum(NamedTuple):
@@ -67,10 +71,10 @@ def compare(theirs: Checksum, descriptor: int, size: int, adler32: int, url: str
     if theirs.algorithm == ADLER32:
         ours = f"{adler32:08x}"
     elif theirs.parts:
-        state, start = hashlib.new(theirs.algorithm, usedforsecurity=False), 0
-        for part in theirs.parts:
-            state.update(digest(theirs.algorithm, descriptor, start, start := start + part))
-        ours = state.hexdigest()
+        ends, of_part = list(accumulate(theirs.parts)), partial(digest, theirs.algorithm, descriptor)
+        with ThreadPoolExecutor(_PARTS_AT_ONCE) as threads:
+            digests = (threads.map if len(ends) > 1 else map)(of_part, [0, *ends], ends)
+            ours = hashlib.new(theirs.algorithm, b"".join(digests), usedforsecurity=False).hexdigest()
     else:
         ours = digest(theirs.algorithm, descriptor, 0, size).hex()
     if ours != theirs.value:
