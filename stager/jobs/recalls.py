@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 
 from stager.errors import Cause, StagerError
-from stager.jobs.retry import persist
+from stager.jobs.retry import LOST_LEASE, persist
 from stager.jobs.site import Site
 from stager.jobs.waiting import spawn
 from stager.jobs.walks import Walked
@@ -123,7 +123,7 @@ class Recalls:
         try:
             if record.tickets:
                 order = EndRecall(site.endpoints.remote(record.source, record.access), record.tickets)
-                await persist(lambda: site.dispatcher.run(order, record.source, user=record.user), only_lost=True)
+                await persist(lambda: site.dispatcher.run(order, record.source, user=record.user), only=LOST_LEASE)
         except StagerError as error:
             log.warning("cannot release a recall at source %s: %s", record.source, error)
             return False

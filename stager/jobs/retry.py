@@ -2,16 +2,18 @@
 
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential
 
-from stager.errors import Cause, StagerError
+from stager.errors import TRANSIENT, Cause, StagerError
 
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
+
+LOST_LEASE = (Cause.INTERRUPTED,)
 
 _TRIES = {Cause.CHANGED: 4, Cause.IO: 4, Cause.DAMAGED: 4, Cause.INTERRUPTED: 10, Cause.EXPIRED: 2}
 """An outage is waited out, however long it lasts. An expired credential may have been renewed."""
@@ -26,15 +28,13 @@ def _pause_s(state: RetryCallState) -> float:
 async def persist(
     work: Callable[[], Awaitable[T]],
     tell: Callable[[StagerError], None] | None = None,
-    only_lost: bool = False,
+    only: Collection[Cause] = TRANSIENT,
 ) -> T:
-    """Repeat the work after transient failures, or with `only_lost` after lost leases alone."""
+    """Repeat the work after failures of these causes."""
     failures: Counter[Cause] = Counter()
 
     def worth_another_try(error: BaseException) -> bool:
-        if not isinstance(error, StagerError) or not error.transient:
-            return False
-        if only_lost and error.cause is not Cause.INTERRUPTED:
+        if not isinstance(error, StagerError) or error.cause not in only:
             return False
         failures[error.cause] += 1
         if failures[error.cause] == _TRIES.get(error.cause):

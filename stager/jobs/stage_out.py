@@ -4,15 +4,18 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 
-from stager.errors import StagerError
+from stager.errors import TRANSIENT, Cause, StagerError
 from stager.jobs.dispatch import Progress
-from stager.jobs.retry import persist
+from stager.jobs.retry import LOST_LEASE, persist
 from stager.jobs.site import Site
 from stager.model.manifest import Span
 from stager.model.orders import Collect, Commit, Finish, Probe, Write
 from stager.model.records import Attempt, Ending
 from stager.model.request import Output, When
 
+_COPYING = "copying the outputs"
+_MENDED_BY_BATCH = TRANSIENT - {Cause.CHANGED}
+"""A file that changed has to be listed again."""
 _DUE = {
     Ending.SUCCESS: (When.SUCCESS, When.ALWAYS),
     Ending.FAILURE: (When.FAILURE, When.ALWAYS),
@@ -73,22 +76,25 @@ class StageOut:
         attempt.unfinished[manifest.path] = source
         site.save(attempt)
         progress = Progress(collected.content.size_bytes)
-        attempt.activity, site.progress[attempt.id] = "copying the outputs", [progress]
+        attempt.activity, site.progress[attempt.id] = _COPYING, [progress]
         tokens: dict[Span, str] = {}
-        tries = 0
+        tries, tell = 0, partial(site.explain_retry, attempt)
 
         async def write(batch: Span) -> None:
             nonlocal tries
             tries += 1
             # Each try has its own token, and so its own inodes.
-            tokens[batch] = token = f"{attempt.token}-{site.stamp():x}"
-            order = Write(endpoint, manifest.path, batch, token, progress.threads)
+            last, tokens[batch] = tokens.get(batch), f"{attempt.token}-{site.stamp():x}"
+            order = Write(endpoint, manifest.path, batch, tokens[batch], last, progress.threads)
             progress.threads = await site.dispatcher.run(order, source, tier, user=user, progress=progress)
+            attempt.activity = _COPYING
 
         async def commit(batch: Span) -> None:
             await site.dispatcher.insist(Commit(endpoint, manifest.path, batch, tokens[batch]), source, user=user)
 
-        await site.dispatcher.spread(collected.batches, lambda batch: persist(partial(write, batch), only_lost=True))
+        await site.dispatcher.spread(
+            collected.batches, lambda batch: persist(partial(write, batch), tell, _MENDED_BY_BATCH)
+        )
         await site.dispatcher.spread(collected.batches, commit)
         sweep = attempt.token if tries > len(tokens) or attempt.recovered else None
         await site.dispatcher.insist(Finish(endpoint, manifest.path, sweep), source, user=user)
@@ -101,6 +107,6 @@ class StageOut:
         for manifest, source in list(attempt.unfinished.items()):
             with suppress(StagerError):
                 order = Finish(self._site.endpoints.for_claim(source, attempt), manifest, attempt.token)
-                await persist(partial(self._site.dispatcher.run, order, source, user=attempt.user), only_lost=True)
+                await persist(partial(self._site.dispatcher.run, order, source, user=attempt.user), only=LOST_LEASE)
                 del attempt.unfinished[manifest]
                 self._site.save(attempt)

@@ -203,6 +203,8 @@ class Write(Order[int], frozen=True):
     manifest: str
     batch: Span
     token: str
+    last_token: str | None
+    """Of the batch's last try. The uploads that it finished are taken over."""
     threads: int
 
 

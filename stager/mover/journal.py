@@ -34,8 +34,8 @@ def _last_notes(path: str) -> dict[bytes, Item]:
     return {item.path: item for item in map(manifest.parse_item, whole_lines)}
 
 
-def with_notes(items: list[Item], manifest_path: str, token: str) -> list[Item]:
-    noted = _last_notes(_path(manifest_path, token))
+def with_notes(items: list[Item], manifest_path: str, token: str | None) -> list[Item]:
+    noted = _last_notes(_path(manifest_path, token)) if token else {}
     return [noted.get(item.path, item) for item in items]
 
 

@@ -18,7 +18,7 @@ from stager.model.paths import ancestors
 from stager.model.request import Output
 from stager.mover import journal
 from stager.mover.spool import Sorter
-from stager.sources.contract import Tracker
+from stager.sources.contract import WRITTEN, Tracker
 from stager.sources.posix.walk import Links, Walker
 from stager.system import durable, identity
 from stager.tiers import directories
@@ -120,9 +120,14 @@ def _batch(order: Write | Commit) -> list[Item]:
 
 def write(order: Write, tracker: Tracker) -> int:
     tracker.threads = order.threads
-    items = _batch(order)
+    items, missing = _batch(order), []
     with closing(journal.Journal(order.manifest, order.token)) as notes:
-        sources.connect(order.endpoint).write(items, order.token, tracker, notes.add)
+        for item, noted in zip(items, journal.with_notes(items, order.manifest, order.last_token), strict=True):
+            if noted.notes and WRITTEN in dict(manifest.parse_notes(noted.notes)):
+                notes.add(noted)
+            else:
+                missing.append(item)
+        sources.connect(order.endpoint).write(missing, order.token, tracker, notes.add)
     tracker.raise_first()
     return tracker.threads
 

@@ -15,6 +15,8 @@ from stager.model.manifest import Item
 from stager.model.request import Output
 
 Emit = Callable[[Item], None]
+WRITTEN = "adler32"
+"""The note that marks a file in a journal as written and verified."""
 _FAILURES_BEFORE_STOPPING = 100
 
 

@@ -172,7 +172,7 @@ class S3Store(Store):
         async def get(headers: list[bytes], receive: Receive, _: bool) -> None:
             request = self._request("GET", url, "read")
             request.headers += [*PLAIN, *headers, b"x-amz-checksum-mode: ENABLED"]
-            request.headers.append(b'If-Match: "%b"' % item.version)
+            request.headers += [b'If-Match: "%b"' % unquote_to_bytes(item.version)] * bool(item.version)
             await self._client.send(replace(request, receive=receive))
 
         return nullcontext(HttpReading(url, item.size, get, partial(self._checksum, url, item.size)))

@@ -152,6 +152,12 @@ class Bench:
             say(" | ".join(cells))
             yield cells
 
+    def job_rows(self, source, name, runs):
+        with source.open(name) as (urls, _):
+            for label, url in urls.items() if source.destination else ():
+                times = zip(*(time_job(self, source, name, url) for _ in range(runs)), strict=True)
+                yield [f"{label}, {name}", *map(spread, times)]
+
 
 def kill_tree(pid):
     """fpsync gives its children process groups of their own."""
@@ -186,6 +192,7 @@ def main():
     parser.add_argument("--scale", type=float, default=1, help="shrink the inputs by this factor")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--no-jobs", dest="jobs", action="store_false", help="leave out the runs through sbatch")
     options = parser.parse_args()
     os.umask(0o022)
     rows, job_rows = [], []
@@ -198,9 +205,7 @@ def main():
                 for source in bench.sources:
                     with source.holding(name):
                         rows += bench.rows(source, name, options.runs, not options.no_peers)
-                if "local" in options.sources:
-                    times = zip(*(time_job(bench, name) for _ in range(options.runs)), strict=True)
-                    job_rows.append([f"local, {name}", *map(spread, times)])
+                        job_rows += bench.job_rows(source, name, options.runs) if options.jobs else []
             shutil.rmtree(bench.data / name)
     header = ["Source, input", "Stager", "Fastest that checksums", "Ratio", "Fastest that does not", "Ratio"]
     header = header[: len(rows[0])]

@@ -4,9 +4,9 @@ import shutil
 import time
 
 
-def time_job(bench, name):
+def time_job(bench, source, name, url):
     """Seconds from sbatch to the job's start on a miss and on a hit, and from its end until `wait` returns."""
-    source, home = bench.data / name, bench.target / "home"
+    home = bench.target / "home"
     home.mkdir()
     home.chmod(0o777)
 
@@ -18,8 +18,9 @@ def time_job(bench, name):
         ran = float((home / "clock").read_text())
         return ran - submitted, time.time() - ran
 
-    miss, hit = (run(f"in {source}", "true")[0] for _ in range(2))
-    bench.stager("cache", "evict", source)
-    _, out = run("out results into=.", f"ln -s {source} $STAGER_DIR/results")
+    miss, hit = (run(f"in {url}", "true")[0] for _ in range(2))
+    bench.stager("cache", "evict", url)
+    with source.destination(url) as to:
+        _, out = run(f"out results to={to}", f"ln -s {bench.data / name} $STAGER_DIR/results")
     shutil.rmtree(home)
     return miss, hit, out

@@ -48,6 +48,8 @@ class Source:
     flat = False
     """Its copies have no directories."""
     keys = None
+    destination = None
+    """From an input's URL to a place for outputs, where jobs are timed."""
 
     def __init__(self, name, servers):
         self.name, self.servers, self.data = name, servers, servers.data
@@ -64,6 +66,7 @@ class Mounted(Source):
         super().__init__(name, servers)
         self.peers = peers.SLOW if name == "slow" else peers.LOCAL
         self._slowfs = name == "slow" and mounts.build_slowfs(servers.top)
+        self.destination = None if self._slowfs else lambda _: nullcontext("results")
 
     @contextmanager
     def open(self, input_name):
@@ -101,6 +104,11 @@ class XRootD(Source):
         variables = {"ROOT": f"{self._root}/{input_name}", "LIST": str(self.servers.top / "list")}
         yield urls, variables | {"FROM": f":webdav,url='{self._http}':{input_name}"}
 
+    @contextmanager
+    def destination(self, url):
+        yield f"{url.rpartition('/')[0]}/results"
+        shutil.rmtree(self.data / "results")
+
 
 class S3(Source):
     peers = peers.S3
@@ -131,6 +139,10 @@ class S3(Source):
     def open(self, input_name):
         urls = {f"S3{self.suffix}": f"s3://data/{self.name}/{input_name}"}
         yield urls, {"FROM": self._remote(self._url, input_name), "AWS_CA_BUNDLE": ""}
+
+    @contextmanager
+    def destination(self, url):
+        yield f"{url}-results"
 
 
 class Rucio(Source):

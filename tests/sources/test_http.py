@@ -289,6 +289,19 @@ def test_a_destination_that_cannot_be_written_holds_the_job_and_one_that_can_is_
     assert not list(server.local.iterdir())
 
 
+def test_an_upload_that_fails_is_the_only_one_to_be_made_again(cluster, server):
+    files = {f"f{number}": b"%d" % number for number in range(30)}
+
+    def puts():
+        return [seen for seen in server.log if seen.method == "PUT" and seen.headers["Content-Length"] != "0"]
+
+    server.intercept = lambda request: puts()[:1] == [request] and (500, {}, b"")
+
+    assert deliver(cluster, files, f"out results to={server.here}")[1].returncode == 0
+    assert read_tree(server.local) == files
+    assert len(puts()) == len(files) + 1
+
+
 def test_a_file_never_replaces_a_directory(cluster, server):
     lay(server.local, {"early/kept": b"1"})
 

@@ -9,7 +9,7 @@ from stager.errors import Cause, StagerError, tolerating
 from stager.model.endpoints import Remote
 from stager.model.manifest import DIRECTORY, Item, format_notes
 from stager.model.paths import ancestors, within
-from stager.sources.contract import Emit, Tracker
+from stager.sources.contract import WRITTEN, Emit, Tracker
 from stager.sources.posix.reading import OpenFile
 from stager.sources.remote.pace import Blocking, each
 from stager.sources.remote.store import Node, Piece, Store
@@ -147,5 +147,5 @@ async def upload(
             await blocking(file.check)
     finally:
         file.close()
-    note({"adler32": f"{local.adler32:08x}"})
-    return notes["adler32"]
+    note({WRITTEN: f"{local.adler32:08x}"})
+    return notes[WRITTEN]

@@ -13,6 +13,7 @@ from stager.errors import Cause, StagerError
 from stager.model import urls
 from stager.model.endpoints import Rucio
 from stager.model.manifest import Item
+from stager.sources.contract import WRITTEN
 from stager.sources.remote.balance import Room, choose
 from stager.sources.rucio.catalogue import Catalogue
 from stager.sources.rucio.topology import Topology
@@ -110,7 +111,7 @@ class Outputs:
         by_rse, by_dataset = defaultdict(list), defaultdict(list)
         for item, notes in files:
             dataset, (scope, name) = dataset_and_did(item)
-            row = {"scope": scope, "name": name, "bytes": item.size, "adler32": notes["adler32"]}
+            row = {"scope": scope, "name": name, "bytes": item.size, "adler32": notes[WRITTEN]}
             by_rse[notes["rse"]].append(row)
             by_dataset[scope, dataset].append(row)
         lifetime_s = self._endpoint.upload_lifetime_s and int(self._endpoint.upload_lifetime_s)
