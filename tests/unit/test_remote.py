@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from XRootD import client
+from pyxrootd.client import File
 
 from stager.model import manifest, urls
 from stager.policy.sources import SiteCredential
@@ -118,6 +118,6 @@ def test_who_gets_the_sites_credential():
 def test_setting_an_xrootd_property_does_not_wear_true_out():
     before = sys.getrefcount(True)
     for _ in range(100):
-        turn_off(client.File(), "FollowRedirects")
+        turn_off(File(), "FollowRedirects")
 
     assert sys.getrefcount(True) > before - 50

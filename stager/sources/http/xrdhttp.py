@@ -21,7 +21,8 @@ from stager.sources.http.webdav import WebDav
 from stager.sources.remote.checksums import Checksum
 from stager.sources.remote.store import Node
 from stager.sources.xrootd.names import refuse_odd_name
-from stager.sources.xrootd.store import SUMS_AT_ONCE, XRootDStore
+from stager.sources.xrootd.store import XRootDStore
+from stager.sources.xrootd.summing import SUMS_AT_ONCE
 
 _MAY_CRASH = re.compile(r"xrootd/v?(4\.|5\.[0-8]\b|5\.9\.[01]\b)")
 _SLOW_TO_SUM_BYTES = 64 * 1024**2

@@ -9,7 +9,7 @@ from stager.sources import versions
 from stager.sources.contract import changed
 from stager.sources.remote import checksums
 from stager.sources.remote.checksums import ADLER32
-from stager.sources.remote.pace import Blocking, each
+from stager.sources.remote.pace import Blocking, each, in_thread
 from stager.sources.remote.store import Piece, Reading, Store
 from stager.sources.remote.walk import version_of
 from stager.system import identity
@@ -23,7 +23,7 @@ async def download(store: Store, url: str, item: Item, whole: Piece, blocking: B
     notes = parse_notes(item.notes)
     expected = checksums.cheapest(notes) if notes else None
     if spooled := dict(notes).get("spooled"):
-        await blocking(partial(_copy_spooled, spooled, whole), lengthy=True)
+        await in_thread(partial(_copy_spooled, spooled, whole))
     else:
         async with store.open(url, item) as reading:
             try:

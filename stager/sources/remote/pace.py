@@ -19,9 +19,9 @@ from stager.system.cores import queued_s
 T = TypeVar("T")
 
 _SLOW_CALL_S, _SLOW_CALLS = 0.0005, 6
-_THREADS = 32
 _AT_FIRST, _LOOK_S, _BUSY_SHARE = 12, 0.025, 0.8
 
+_threads = ThreadPoolExecutor(32)
 # Servers count requests by address. This is mapped before the nursery forks, so a worker's movers share it.
 _next_request_at = memoryview(mmap.mmap(-1, 8 * 4096)).cast("d")
 
@@ -69,12 +69,13 @@ def _busy_s() -> float:
 class Throttle:
     """The requests to one server. One that is told to wait goes back into a queue that is then half as wide.
 
-    That is flow control, and a request that failed is not made again here. Nor does a mover wait
-    for longer than the source's time-out: the service does that.
+    It widens again by one with each round of successes. That is flow control, and a request that failed
+    is not made again here. Nor does a mover wait for longer than the source's time-out: the service does.
     """
 
     def __init__(self, endpoint: Remote, root: str) -> None:
-        self._width = self._wanted = endpoint.streams
+        self._widest = self._width = self._wanted = endpoint.streams
+        self._successes = 0
         self._places = asyncio.Semaphore(endpoint.streams)
         self._patience_s = endpoint.timeout_s
         self._gap_s = 1 / endpoint.rate if endpoint.rate else 0
@@ -91,7 +92,7 @@ class Throttle:
                 if self._width > self._wanted or self._refusal or time.monotonic() < self._paused_until:
                     continue
                 result = await request()
-                self._stuck_since = None
+                self._speed_up()
                 return result
             except StagerError as error:
                 if error.retry_after_s is None:
@@ -112,6 +113,13 @@ class Throttle:
         if at > now and not self._refusal:
             await asyncio.sleep(at - now)
 
+    def _speed_up(self) -> None:
+        self._stuck_since = None
+        self._successes += 1
+        if self._successes >= self._wanted == self._width < self._widest:
+            self._successes, self._wanted, self._width = 0, self._wanted + 1, self._width + 1
+            self._places.release()
+
     def _slow_down(self, error: StagerError, pause_s: float) -> None:
         now = time.monotonic()
         self._stuck_since = self._stuck_since or now
@@ -119,22 +127,24 @@ class Throttle:
             self._refusal = error
             return
         if now >= self._paused_until:
-            self._wanted = max(self._wanted // 2, 1)
+            self._successes, self._wanted = 0, max(self._wanted // 2, 1)
         self._paused_until = max(self._paused_until, now + pause_s)
         _next_request_at[self._slot] = max(_next_request_at[self._slot], self._paused_until)
 
 
+async def in_thread(call: Callable[[], T]) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_threads, call)
+
+
 class Blocking:
     """Calls into a file system: on the event loop while they are quick, and in threads once they are not."""
-
-    _threads = ThreadPoolExecutor(_THREADS)
 
     def __init__(self) -> None:
         self._slow = 0
 
     async def __call__(self, call: Callable[[], T], lengthy: bool = False) -> T:
         if lengthy or self._slow >= _SLOW_CALLS:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, call)
+            return await in_thread(call)
         began = time.perf_counter()
         result = call()
         self._slow = max(self._slow + (1 if time.perf_counter() - began > _SLOW_CALL_S else -1), 0)

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+from pyxrootd.client import File
 from XRootD import client
 from XRootD.client.responses import XRootDStatus
 
@@ -75,9 +76,13 @@ def _configure(endpoint: Remote, credential: Credential) -> None:
         client.EnvPutInt(name, number)
 
 
-def turn_off(subject: client.File | client.FileSystem, name: str) -> None:
+def turn_off(subject: File | client.FileSystem, name: str) -> None:
     # The bindings return True without a reference to it, which before Python 3.12 ends in a crash.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(subject.set_property(name, "false")))
+
+
+def _wrapped(status: object) -> XRootDStatus:
+    return XRootDStatus(status) if isinstance(status, dict) else status
 
 
 class Calls:
@@ -103,10 +108,11 @@ class Calls:
             turn_off(self._servers[origin], "FollowRedirects")
         return self._servers[origin]
 
-    def file(self, origin: str, writing: bool) -> client.File:
+    def file(self, origin: str, writing: bool) -> File:
         self.server(origin)
+        # The bare class, since the wrapper builds a list of hosts for every answer, an eighth of a small file's cost.
         # It reopens a file for reading if the connection breaks, which resumes the download.
-        file = client.File()
+        file = File()
         turn_off(file, "FollowRedirects")
         if writing:
             turn_off(file, "WriteRecovery")
@@ -118,12 +124,12 @@ class Calls:
 
         def answered(status: XRootDStatus, response: object, _: object) -> None:
             # Answers come in bursts, and one wake-up serves for all of them.
-            self._answers.append((answer, (status, response)))
+            self._answers.append((answer, (_wrapped(status), response)))
             if not self._waking:
                 self._waking = True
                 loop.call_soon_threadsafe(self._pass_answers_on)
 
-        status = method(*arguments, timeout=timeout_s or self.timeout_s, callback=answered)
+        status = _wrapped(method(*arguments, timeout=timeout_s or self.timeout_s, callback=answered))
         return await answer if status.ok else (status, None)
 
     def _pass_answers_on(self) -> None:

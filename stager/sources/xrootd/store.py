@@ -1,15 +1,12 @@
 """An XRootD server, or a cluster of them behind a redirector."""
 
-import asyncio
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
-from XRootD import client
-from XRootD.client.flags import DirListFlags, MkDirFlags, OpenFlags, QueryCode, StatInfoFlags
+from pyxrootd.client import File
+from XRootD.client.flags import DirListFlags, MkDirFlags, OpenFlags, StatInfoFlags
 from XRootD.client.responses import XRootDStatus
 
 from stager.errors import Cause, StagerError, tolerating
@@ -20,18 +17,16 @@ from stager.sources.contract import changed
 from stager.sources.remote import checksums
 from stager.sources.remote.checksums import Checksum
 from stager.sources.remote.credential import Credential
-from stager.sources.remote.pace import Throttle, each
+from stager.sources.remote.pace import each, in_thread
 from stager.sources.remote.renaming import RenamingStore
-from stager.sources.remote.store import CHECKSUM_BYTES_A_SECOND, Node, Piece, Reading
+from stager.sources.remote.store import Node, Piece, Reading
 from stager.sources.xrootd.calls import EXISTS, UNSUPPORTED, Answer, Calls
 from stager.sources.xrootd.cluster import Cluster
 from stager.sources.xrootd.names import refuse_odd_name
+from stager.sources.xrootd.summing import Summing
 
 # kXR_dcksm, for which the bindings have no name.
 _WITH_CHECKSUMS = 64
-SUMS_AT_ONCE = 2
-"""A server computes four checksums at a time. It may lose track of the next eight, and stalls any more for 30 s."""
-_IMPATIENT_S, _SUMMING_PAUSE_S = 28, 0.02
 _WRITES_AT_ONCE = 8
 
 
@@ -42,8 +37,7 @@ class XRootDStore(RenamingStore):
         self._calls = Calls(endpoint, credential)
         self._cluster = Cluster(self._calls, endpoint.root)
         self.is_cluster = self._cluster.is_one
-        self._has_checksums = True
-        self._summing = Throttle(replace(endpoint, streams=min(endpoint.streams, SUMS_AT_ONCE)), endpoint.root)
+        self._summing = Summing(self._calls, endpoint)
 
     async def check_name(self, url: str) -> None:
         refuse_odd_name(url)
@@ -67,21 +61,21 @@ class XRootDStore(RenamingStore):
                 yield _node(f"{url}/{name}", info) if info else Node(f"{url}/{name}", size=None)
 
     async def _list(self, url: str, origin: str, path: str) -> Answer:
-        flags = DirListFlags.STAT | (_WITH_CHECKSUMS if self._has_checksums else 0)
+        flags = DirListFlags.STAT | (_WITH_CHECKSUMS if self._summing.supported else 0)
         try:
             # Given a callback, the bindings would never call it for a name that is not UTF-8.
-            answer: Answer = await asyncio.to_thread(
-                self._calls.server(origin).dirlist, path, flags, self._calls.timeout_s
+            answer: Answer = await in_thread(
+                partial(self._calls.server(origin).dirlist, path, flags, self._calls.timeout_s)
             )
         except (SystemError, UnicodeDecodeError):
             raise _not_utf8(f"a name in {url}") from None
         if answer[0].errno == UNSUPPORTED and flags & _WITH_CHECKSUMS:
-            self._has_checksums = False
+            self._summing.supported = False
             return await self._list(url, origin, path)
         return answer
 
     @asynccontextmanager
-    async def _opened(self, url: str, action: str, flags: int, mode: int = 0) -> AsyncIterator[client.File]:
+    async def _opened(self, url: str, action: str, flags: int, mode: int = 0) -> AsyncIterator[File]:
         file, what = None, f"cannot {action} {url}"
 
         def call(origin: str, path: str) -> Awaitable[Answer]:
@@ -118,24 +112,7 @@ class XRootDStore(RenamingStore):
             pass
 
     async def checksum(self, url: str, size: int) -> Checksum | None:
-        thinking_s = size / CHECKSUM_BYTES_A_SECOND
-        # A request that would expire within the server's 30 s comes back at once, and can be queued here instead.
-        timeout_s = _IMPATIENT_S if thinking_s < _IMPATIENT_S / 4 else self._calls.timeout_s + int(thinking_s)
-
-        async def call(origin: str, path: str) -> Answer:
-            began, query = time.monotonic(), self._calls.server(origin).query
-            answer = await self._calls.call(query, QueryCode.CHECKSUM, path, timeout_s=timeout_s)
-            if answer[0].code == XRootDStatus.errOperationExpired:
-                if time.monotonic() - began < timeout_s / 2:
-                    raise StagerError(Cause.OUTAGE, f"{origin} is busy with checksums", _SUMMING_PAUSE_S)
-                # Or else the next try would wait for the same computation.
-                await self._calls.call(query, QueryCode.CHECKSUMCANCEL, path)
-            return answer
-
-        ask = partial(self._calls.follow, url, f"cannot verify {url}", call, UNSUPPORTED)
-        answer = self._has_checksums and await self._summing.run(ask)
-        self._has_checksums = bool(answer)
-        return checksums.parse(answer.decode("latin-1")) if answer else None
+        return await self._summing.checksum(url, size)
 
     async def make_directory(self, url: str) -> None:
         await self._calls.on_server(url, "create", "mkdir", MkDirFlags.NONE, 0o755, tolerated=EXISTS)
