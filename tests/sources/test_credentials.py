@@ -168,6 +168,7 @@ def test_a_source_that_does_not_ask_sees_no_token(grid, cluster):
 
     grid.public.intercept = lambda request: request.method == "PROPFIND" and (403, {}, b"")
     cluster.run("stager", "prefetch", f"{grid.public.url}/file", **found)
+    cluster.run("stager", "prefetch", f"{grid.public.url}/file", BEARER_TOKEN_FILE=str(secret_file(cluster, "a b")))
     grid.public.intercept = lambda _: (401, {}, b"")
     assert "without a credential" in refusal(cluster, f"{grid.public.url}/file", **for_another)
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from stager.credentials import secrets
 from stager.credentials.discovery import discover
 from stager.credentials.secrets import KEYS, PROXY, TOKEN, Secret
-from stager.errors import Cause, StagerError
+from stager.errors import Cause, StagerError, tolerating
 from stager.model.endpoints import Remote
 from stager.system import identity
 
@@ -27,9 +27,11 @@ class Credential:
         given_lapsed = bool(self._lapsed)
         if endpoint.access.variables is not None and not self._live.keys() & {TOKEN, PROXY}:
             for kind in (TOKEN, PROXY) if TOKEN in kinds else ():
-                found = None if TOKEN in self._live else discover(kind, dict(endpoint.access.variables), os.getuid())
-                if found and _is_for(found, audiences):
-                    self._take(found)
+                # A damaged file must not bar a public source. `stager login` says what is wrong with it.
+                with tolerating(Cause.BAD_INPUT):
+                    found = TOKEN not in self._live and discover(kind, dict(endpoint.access.variables), os.getuid())
+                    if found and _is_for(found, audiences):
+                        self._take(found)
             self.held_back = TOKEN in self._live
         if given_lapsed:
             self._refuse_if_lapsed()
